@@ -1,0 +1,3 @@
+from jevref.cli import main
+
+main()

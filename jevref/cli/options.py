@@ -1,0 +1,25 @@
+"""What the commands have in common."""
+
+from typing import Annotated
+
+import typer
+
+# Exit statuses, beside 0.
+FAILED = 1  # drift, or some requests refused
+COULD_NOT_RUN = 2
+
+_PANEL = "Finding the model"
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A folder, an alias or a hub id.", show_default=False)
+]
+Family = Annotated[
+    str | None,
+    typer.Option(help="Its family, if its files should not decide.", rich_help_panel=_PANEL),
+]
+Revision = Annotated[
+    str | None, typer.Option(help="A branch, tag or commit on the hub.", rich_help_panel=_PANEL)
+]
+Subfolder = Annotated[
+    str | None, typer.Option(help="Where it is in the repository.", rich_help_panel=_PANEL)
+]

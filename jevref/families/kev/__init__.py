@@ -1,0 +1,18 @@
+"""Kev: a Qwen torso with a LoRA, and a pointer head that reads delimiter tokens."""
+
+from jevref.families import Family
+from jevref.families.kev.answer import answer
+from jevref.families.kev.prompt import plan
+from jevref.settings import Settings
+
+FAMILY = Family(
+    name="kev",
+    detect=lambda checkpoint: (
+        checkpoint.has("head.pt")
+        and (checkpoint.has("adapter_config.json") or checkpoint.has("config.json"))
+    ),
+    settings=Settings,
+    prompt=plan,
+    answer=answer,
+    network=f"{__name__}.network",
+)

@@ -1,0 +1,15 @@
+"""Laya: an encoder reads one row per question, and a small transformer scores a marker per option."""
+
+from jevref.families import Family
+from jevref.families.laya.answer import answer
+from jevref.families.laya.prompt import plan
+from jevref.families.laya.settings import CONFIG_FILE, LayaSettings
+
+FAMILY = Family(
+    name="laya",
+    detect=lambda checkpoint: checkpoint.has(CONFIG_FILE),
+    settings=LayaSettings,
+    prompt=plan,
+    answer=answer,
+    network=f"{__name__}.network",
+)

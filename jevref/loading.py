@@ -1,0 +1,149 @@
+"""`jevref.load`: from a name to a decider."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jevref.checkpoint import Checkpoint
+from jevref.decider import Decider, Info
+from jevref.errors import CheckpointError
+from jevref.families import detect_family, family_named
+from jevref.manifest import MANIFEST_FILE, TOKENIZER_FILE, Manifest
+from jevref.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    import torch
+
+logger = logging.getLogger("jevref")
+
+Model = str | os.PathLike[str]
+
+
+def load(
+    model: Model,
+    *,
+    family: str | None = None,
+    revision: str | None = None,
+    subfolder: str | None = None,
+    device: "str | torch.device | None" = None,
+    dtype: "str | torch.dtype | None" = None,
+    precision: str | None = None,
+    plain: bool = False,
+    truncate: bool = True,
+    fallback: Model | Sequence[Model] | None = None,
+    **settings: Any,
+) -> Decider:
+    """Load a checkpoint, which runs in torch, or an export, which runs in ONNX Runtime.
+
+    Args:
+        model: A folder, an alias or a hub id, which may end in `@revision`.
+        family: The family, where the files should not decide.
+        revision: A branch, tag or commit on the hub.
+        subfolder: Where the model is within the folder or repository.
+        device: A torch device; the CPU by default.
+        dtype: "fp32" (the default), "bf16" or "fp16", for a checkpoint's torso.
+        precision: Which graph of an export to run; by default its most exact.
+        plain: Run transformers' own forward on whole rows, and share no work.
+        truncate: Cut text where the maker cuts it. False refuses such a request.
+        fallback: Models to try next, in order. `family`, `revision` and `subfolder` describe
+            `model` alone; `precision` applies to the exports, `dtype` to the checkpoints.
+        **settings: `max_length`, `temperature` (one number, or one per question type), and any
+            others of the family's, in place of the model's own.
+
+    Raises:
+        CheckpointError: The model cannot be found or read, or an option does not fit it.
+    """
+    others = [fallback] if isinstance(fallback, str | os.PathLike) else list(fallback or ())
+    changes = {name: value for name, value in settings.items() if value is not None}
+    failures = []
+    for candidate in [model, *others]:
+        try:
+            checkpoint = Checkpoint.open(candidate, revision, subfolder or "")
+            if checkpoint.has(MANIFEST_FILE):
+                if not others and (dtype or plain):
+                    raise CheckpointError(
+                        f"{checkpoint} is an export, so dtype and plain do not apply. "
+                        "Pick one of its graphs with precision."
+                    )
+                return _load_export(checkpoint, family, device, precision, truncate, changes)
+            if not others and precision:
+                raise CheckpointError(
+                    f"{checkpoint} is a checkpoint, so precision does not apply. Set dtype, "
+                    f"or make a graph with `jevref export --precision {precision}`."
+                )
+            return _load_checkpoint(checkpoint, family, device, dtype, plain, truncate, changes)
+        except CheckpointError as error:
+            if not others:
+                raise
+            logger.warning("Could not load %s: %s", candidate, error)
+            failures.append(str(error))
+        family = revision = subfolder = None
+    raise CheckpointError("\n".join(["None of the models could be loaded.", *failures]))
+
+
+def _load_checkpoint(
+    checkpoint: Checkpoint,
+    family_name: str | None,
+    device: "str | torch.device | None",
+    dtype: "str | torch.dtype | None",
+    plain: bool,
+    truncate: bool,
+    changes: Mapping[str, Any],
+) -> Decider:
+    family = family_named(family_name) if family_name else detect_family(checkpoint)
+
+    from jevref.backends.torch import TorchBackend
+    from jevref.network import Loaded, Placement
+
+    placement = Placement.parse(device, dtype, plain)
+    loaded: Loaded = import_module(family.network).load(checkpoint, placement)
+    network = loaded.network.to(placement.device).eval()
+    info = Info(
+        model=str(checkpoint),
+        revision=checkpoint.revision,
+        family=family.name,
+        torso=network.architecture,
+        backend="torch",
+        precision=placement.precision,
+        device=str(placement.device),
+        packed=network.layout.packed,
+        settings=loaded.settings.adjusted(changes),
+    )
+    return Decider(family, loaded.tokenizer, TorchBackend(network), info, truncate)
+
+
+def _load_export(
+    export: Checkpoint,
+    family_name: str | None,
+    device: "str | torch.device | None",
+    precision: str | None,
+    truncate: bool,
+    changes: Mapping[str, Any],
+) -> Decider:
+    from jevref.backends.onnx import OnnxBackend
+
+    manifest = Manifest.read(export)
+    if family_name not in (None, manifest.family):
+        raise CheckpointError(f"{export} is an export of {manifest.family}, not {family_name}.")
+    if str(device or "cpu") != "cpu":
+        raise CheckpointError(f"device is {device!r}, and exports run on the CPU. Leave it out.")
+    family = family_named(manifest.family)
+    precision = manifest.choose(precision)
+    info = Info(
+        model=str(export),
+        revision=export.revision,
+        family=family.name,
+        torso=manifest.torso,
+        backend="onnxruntime",
+        precision=precision,
+        device="cpu",
+        packed=manifest.layout.packed,
+        settings=family.settings.checked(MANIFEST_FILE, **manifest.settings).adjusted(changes),
+    )
+    graph = manifest.graphs[precision]
+    export.fetch(TOKENIZER_FILE, graph.file, graph.weights)
+    tokenizer = Tokenizer.from_file(export.path(TOKENIZER_FILE))
+    backend = OnnxBackend(export.path(graph.file), manifest.layout)
+    return Decider(family, tokenizer, backend, info, truncate)

@@ -1,0 +1,154 @@
+"""From rows to a network's inputs: a packed forest, or a padded batch for the plain path."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jevref.plan import Arrays, Row
+
+PASS_TOKENS = 2048  # matrix products gain nothing from more, and memory grows with it
+PASS_ROWS = 256
+BLOCK_QUERIES = 128  # attention holds scores for this many queries at a time
+PASS_OVERHEAD = 32  # starting a pass costs about as much as running this many tokens
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a network takes its rows."""
+
+    packed: bool
+    # Every layer is causal, so that rows can fork at any token.
+    causal: bool
+    # What the plain path pads with. None batches only rows of equal length.
+    pad_id: int | None = None
+
+
+def split_into_passes(rows: Sequence[Row], layout: Layout) -> Iterator[list[int]]:
+    """Group rows, by index, into passes of bounded size that waste little work."""
+    if layout.packed:
+        order = sorted(range(len(rows)), key=lambda index: rows[index].segments)
+    else:
+        order = sorted(range(len(rows)), key=lambda index: len(rows[index]))
+    members: list[int] = []
+    tokens = 0
+    for index in order:
+        row = rows[index]
+        if members:
+            last = rows[members[-1]]
+            if layout.packed:
+                shared = _shared_length(last, row, layout.causal)
+                tokens += len(row) - shared
+                # A long state may take as much again in branches before it is read a second time.
+                fits = tokens <= max(PASS_TOKENS, 2 * shared)
+            else:
+                padding = len(members) * (len(row) - len(last))
+                allowed = 0 if layout.pad_id is None else PASS_OVERHEAD
+                fits = padding <= allowed and (len(members) + 1) * len(row) <= PASS_TOKENS
+            if not fits or len(members) == PASS_ROWS:
+                yield members
+                members = []
+        if not members:
+            tokens = len(row)
+        members.append(index)
+    if members:
+        yield members
+
+
+def network_inputs(rows: Sequence[Row], layout: Layout) -> Arrays:
+    """The inputs for one pass. Rows keep their order; neighbours share their common prefix.
+
+    Both layouts give `input_ids`, `reads` (the flat indices of the tokens that the head reads,
+    ascending), and each name in the rows' `reads` and `values`. The plain path adds
+    `attention_mask`. A pack adds `positions`, `token_rows` (the first row that has each token),
+    and for attention `paths`, `blocks` and `read_blocks`: see `jevref.torsos.ops.Queries`.
+    """
+    inputs, paths = _pack(rows, layout.causal) if layout.packed else _pad(rows, layout.pad_id or 0)
+    places = {
+        name: [path[list(row.reads[name])] for row, path in zip(rows, paths, strict=True)]
+        for name in rows[0].reads
+    }
+    if places:
+        reads = np.unique(np.concatenate([line for lines in places.values() for line in lines]))
+        inputs["reads"] = reads
+        if layout.packed:
+            inputs["read_blocks"] = _blocks_of_reads(inputs["blocks"], reads)
+        for name, lines in places.items():
+            inputs[name], inputs[f"{name}_mask"] = _stack([reads.searchsorted(x) for x in lines])
+    for name in rows[0].values:
+        inputs[name], inputs[f"{name}_mask"] = _stack([row.values[name] for row in rows])
+    return inputs
+
+
+def _shared_length(first: Row, second: Row, causal: bool) -> int:
+    """How many leading tokens have the same hidden states in both rows."""
+    whole = 0
+    for ours, theirs in zip(first.segments, second.segments, strict=False):
+        if ours != theirs:
+            break
+        whole += 1
+    shared = sum(map(len, first.segments[:whole]))
+    if causal:
+        rests = Row(first.segments[whole:]).ids, Row(second.segments[whole:]).ids
+        for our_id, their_id in zip(*rests, strict=False):
+            if our_id != their_id:
+                break
+            shared += 1
+    return shared
+
+
+def _pack(rows: Sequence[Row], causal: bool) -> tuple[Arrays, list[Indices]]:
+    """Lay out every token once. Also returns, per row, where its tokens lie in the pack."""
+    ids: list[int] = []
+    positions: list[Indices] = []
+    paths: list[Indices] = []
+    blocks: list[tuple[int, int, int, int]] = []
+    path_start = 0
+    for index, row in enumerate(rows):
+        shared = _shared_length(rows[index - 1], row, causal) if index else 0
+        own = np.arange(shared, len(row))
+        shift = len(ids) - shared  # from a position in this row to an index in the pack
+        paths.append(np.concatenate([paths[-1][:shared], own + shift]) if index else own)
+        ends = [len(row)] if causal else accumulate(map(len, row.segments))
+        for start, end in pairwise([shared, *(end for end in ends if end > shared)]):
+            for first in range(start, end, BLOCK_QUERIES):
+                stop = min(first + BLOCK_QUERIES, end)
+                blocks.append((first + shift, stop + shift, path_start, end))
+        ids += row.ids[shared:]
+        positions.append(own)
+        path_start += len(row)
+    inputs: Arrays = {
+        "input_ids": np.array([ids], dtype=np.int64),
+        "positions": np.concatenate(positions),
+        "token_rows": np.repeat(np.arange(len(rows)), [len(own) for own in positions]),
+        "paths": np.concatenate(paths),
+        "blocks": np.array(blocks, dtype=np.int64),
+    }
+    return inputs, paths
+
+
+def _blocks_of_reads(blocks: Indices, reads: Indices) -> Indices:
+    """The blocks that hold a token that is read, with their queries counted among the reads."""
+    blocks = np.column_stack([reads.searchsorted(blocks[:, :2]), blocks[:, 2:]])
+    return blocks[blocks[:, 0] < blocks[:, 1]]
+
+
+def _pad(rows: Sequence[Row], pad_id: int) -> tuple[Arrays, list[Indices]]:
+    """Pad on the right. Also returns, per row, where its tokens lie in the flattened batch."""
+    ids, mask = _stack([row.ids for row in rows], pad_id)
+    paths = list(np.arange(ids.size).reshape(ids.shape))
+    return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}, paths
+
+
+def _stack(
+    lines: Sequence[Sequence[int] | Indices], fill: int = 0
+) -> tuple[Indices, NDArray[np.bool_]]:
+    lengths = np.array([len(line) for line in lines])
+    mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+    stacked = np.full(mask.shape, fill, dtype=np.int64)
+    stacked[mask] = np.concatenate(lines)
+    return stacked, mask

@@ -1,0 +1,106 @@
+"""What a family's maker refuses, stated as data and checked in one place."""
+
+from dataclasses import dataclass
+
+from jevref.errors import RequestError
+from jevref.questions import MAX_OPTIONS, MAX_QUESTIONS, WIRE_FIELDS, Question
+from jevref.request import Request
+from jevref.values import Json, kind_of
+
+# Kinds of value, as `kind_of` names them.
+TEXT = ("a string",)
+CONTENT = (*TEXT, "an object", "a list")
+CONTENT_OR_NULL = (*CONTENT, "null")
+NOT_NULL = (*CONTENT, "a number", "a boolean")
+ANYTHING = (*NOT_NULL, "null")
+
+Kinds = tuple[str, ...]
+Bounds = tuple[int, int]  # fewest and most
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The defaults take every well-formed request that has a question."""
+
+    questions: Bounds = (1, MAX_QUESTIONS)
+    choices: Bounds = (1, MAX_OPTIONS)
+    levels: Bounds = (1, MAX_OPTIONS)
+    state: Kinds = ANYTHING
+    instructions: Kinds = ANYTHING
+    description: Kinds = ANYTHING  # of a choice's option or a noul's side
+    level: Kinds = ANYTHING
+    blank_instructions: bool = True
+    listed_keys: bool = False  # a choice's criteria may be a list of keys
+    unknown_sides: bool = False  # a noul's criteria may have keys besides true and false
+    unknown_fields: bool = True
+
+    def check(self, request: Request) -> None:
+        """Raise a RequestError for the first rule that `request` breaks."""
+        _check_kind(request.state, self.state, "state")
+        _check_count(len(request.questions), self.questions, "The request", "questions")
+        for question in request.questions:
+            self._check_question(question)
+            if question.type == "noul":
+                self._check_sides(question)
+            else:
+                self._check_options(question)
+
+    def _check_question(self, question: Question) -> None:
+        unknown = [name for name in question.fields if name not in WIRE_FIELDS]
+        if unknown and not self.unknown_fields:
+            raise RequestError(f"{question.path} has the unknown field {unknown[0]!r}. Remove it.")
+        path = f"{question.path}.instructions"
+        if not self.blank_instructions:
+            require_instructions(question)
+        _check_kind(question.instructions, self.instructions, path)
+
+    def _check_sides(self, question: Question) -> None:
+        for side, description in question.sides.items():
+            if side in question.options:
+                _check_kind(description, self.description, f"{question.path}.criteria.{side}")
+            elif not self.unknown_sides:
+                raise RequestError(
+                    f"{question.path}.criteria has the key {side!r}. Use 'true' and 'false'."
+                )
+
+    def _check_options(self, question: Question) -> None:
+        path = f"{question.path}.criteria"
+        if question.type == "score":
+            bounds, kinds, noun = self.levels, self.level, "levels"
+        else:
+            bounds, kinds, noun = self.choices, self.description, "options"
+            if isinstance(question.fields["criteria"], list) and not self.listed_keys:
+                raise RequestError(
+                    f"{path} is a list. Give an object of key to description or null, "
+                    "or call the list 'options'."
+                )
+        _check_count(len(question.options), bounds, question.path, noun)
+        for key, description in question.options.items():
+            _check_kind(description, kinds, f"{path}.{key}")
+
+
+def require_instructions(question: Question) -> None:
+    value = question.instructions
+    if value in (None, [], {}) or (isinstance(value, str) and not value.strip()):
+        raise RequestError(f"{question.path}.instructions is missing or blank. Say what to decide.")
+
+
+def check_length(tokens: int, limit: int, what: str, remedy: str) -> None:
+    """Refuse `what` if it is over a limit on tokens."""
+    if tokens > limit:
+        raise RequestError(f"{what} has {tokens:,} tokens, and the limit is {limit:,}. {remedy}")
+
+
+def _check_kind(value: Json, kinds: Kinds, path: str) -> None:
+    if kind_of(value) not in kinds:
+        raise RequestError(f"{path} is {kind_of(value)}. This model takes {' or '.join(kinds)}.")
+
+
+def _check_count(count: int, bounds: Bounds, path: str, noun: str) -> None:
+    fewest, most = bounds
+    if not fewest <= count <= most:
+        remedy = "Add more." if count < fewest else "Give fewer at a time."
+        counted = noun.removesuffix("s") if count == 1 else noun
+        raise RequestError(
+            f"{path} has {count:,} {counted}, and this model takes {fewest} to {most:,}. {remedy}"
+        )

@@ -1,0 +1,142 @@
+"""Text to token ids, such that users' text never becomes a control token."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from jevref.errors import CheckpointError, reading
+from jevref.plan import Tokens
+
+
+@dataclass(frozen=True)
+class Control:
+    """A control token that a prompt means as one. Plain strings are only ever text."""
+
+    name: str
+
+
+class Tokenizer:
+    """A `tokenizer.json`, less any padding or truncation that was saved in it.
+
+    Control tokens are the added tokens, except runs of white space and the unknown token.
+    """
+
+    def __init__(self, definition: str) -> None:
+        self.definition = definition
+        self._stock = _build(definition)
+        self._controls: dict[str, int] = {
+            token.content: token_id
+            for token_id, token in self._stock.get_added_tokens_decoder().items()
+            if token.content.replace("▁", "").strip() and not self._is_unknown(token.content)
+        }
+        self._control_ids = frozenset(self._controls.values())
+
+    @classmethod
+    def from_file(cls, path: Path) -> "Tokenizer":
+        with reading(path):
+            return cls(path.read_text(encoding="utf-8-sig"))
+
+    def __reduce__(self) -> tuple[type["Tokenizer"], tuple[str]]:
+        return Tokenizer, (self.definition,)
+
+    @property
+    def control_tokens(self) -> list[str]:
+        return list(self._controls)
+
+    def token_id(self, token: str) -> int:
+        token_id = self._stock.token_to_id(token)
+        if token_id is None:
+            raise CheckpointError(
+                f"The tokenizer has no token {token}. Use the one that the model was trained with."
+            )
+        return token_id
+
+    def encode(self, *parts: str | Control) -> Tokens:
+        """Encode the parts as one string, with no tokens added around it."""
+        text = "".join(part.name if isinstance(part, Control) else part for part in parts)
+        ids = _encode(self._stock, text)
+        meant = [self._controls[part.name] for part in parts if isinstance(part, Control)]
+        if [token_id for token_id in ids if token_id in self._control_ids] == meant:
+            return ids
+        return self._guarded.encode(parts)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._stock.decode(ids, skip_special_tokens=False)
+
+    def pair_template(self) -> list[tuple[int | None, int]]:
+        """(id, token type) for each place in the encoding of a pair; None stands for a text."""
+        pair = self._stock.encode("a", "b")
+        places: list[tuple[int | None, int]] = []
+        previous = None
+        for token_id, type_id, text in zip(pair.ids, pair.type_ids, pair.sequence_ids, strict=True):
+            if text is None:
+                places.append((token_id, type_id))
+            elif text != previous:
+                places.append((None, type_id))
+            previous = text
+        return places
+
+    def _is_unknown(self, token: str) -> bool:
+        # A model may name another control token, such as <|endoftext|>, as its unknown one.
+        return token.strip("<>[]|").lower() in ("unk", "unknown")
+
+    @cached_property
+    def _guarded(self) -> "_GuardedTokenizer":
+        return _GuardedTokenizer(self.definition, self._controls)
+
+
+class _GuardedTokenizer:
+    """The same tokenizer, with each control token renamed to a string that nobody can guess.
+
+    Their old spellings are then ordinary characters, and all other text keeps its ids.
+    Deleting them would not do: a vocabulary can hold the same strings as ordinary pieces.
+    """
+
+    def __init__(self, definition: str, controls: dict[str, int]) -> None:
+        secret = secrets.token_hex(16)
+        self._aliases = {name: f"<{secret}{token_id}>" for name, token_id in controls.items()}
+        spec = json.loads(definition)
+        for token in spec["added_tokens"]:
+            token["content"] = self._alias(token["content"])
+        self._rename_in_model(spec["model"])
+        self._tokenizer = _build(json.dumps(spec))
+
+    def encode(self, parts: Sequence[str | Control]) -> Tokens:
+        text = "".join(self._aliases[p.name] if isinstance(p, Control) else p for p in parts)
+        return _encode(self._tokenizer, text)
+
+    def _alias(self, token: str) -> str:
+        return self._aliases.get(token, token)
+
+    def _rename_in_model(self, model: dict[str, Any]) -> None:
+        if isinstance(model["vocab"], dict):
+            model["vocab"] = {self._alias(piece): i for piece, i in model["vocab"].items()}
+        else:  # a unigram model
+            model["vocab"] = [[self._alias(piece), score] for piece, score in model["vocab"]]
+        if model.get("unk_token"):
+            model["unk_token"] = self._alias(model["unk_token"])
+        if "merges" in model:
+            prefix = model.get("continuing_subword_prefix") or ""
+            pairs = [m.split(" ") if isinstance(m, str) else m for m in model["merges"]]
+            model["merges"] = [
+                [left, right]
+                for left, right in pairs
+                if self._aliases.keys().isdisjoint((left, right, left + right.removeprefix(prefix)))
+            ]
+
+
+def _build(definition: str) -> tokenizers.Tokenizer:
+    tokenizer = tokenizers.Tokenizer.from_str(definition)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def _encode(tokenizer: tokenizers.Tokenizer, text: str) -> Tokens:
+    return tuple(tokenizer.encode(text, add_special_tokens=False).ids)

@@ -1,0 +1,81 @@
+"""Merging a peft LoRA into its base model, one weight at a time and in fp32."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from jevref.checkpoint import Checkpoint
+from jevref.errors import CheckpointError
+from jevref.weights.tensors import read_safetensors, require_match
+
+_PREFIX = "base_model.model."
+# peft options under which the update is not scale * B A. Any others bring tensors of their own,
+# and are refused for those.
+_UNSUPPORTED = (
+    "alora_invocation_tokens",
+    "alpha_pattern",
+    "arrow_config",
+    "fan_in_fan_out",
+    "layer_replication",
+    "lora_bias",
+    "modules_to_save",
+    "rank_pattern",
+    "target_parameters",
+    "trainable_token_indices",
+    "use_bdlora",
+    "use_dora",
+    "use_qalora",
+)
+# The other initialisations change the base weights as well.
+_PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
+
+
+def merge_lora(model: nn.Module, adapter: Checkpoint) -> None:
+    """Add the adapter's updates to `model`, which is what peft wrapped when it was trained."""
+    config = adapter.json("adapter_config.json")
+    rank, scale = _rank_and_scale(config, adapter)
+    tensors = read_safetensors(adapter, "adapter_model.safetensors")
+    missing, misshapen = [], []
+    for name, module in model.named_modules():
+        keys = [f"{_PREFIX}{name}.lora_{side}.weight" for side in "AB"]
+        if not isinstance(module, nn.Linear):
+            continue
+        if absent := [key for key in keys if key not in tensors]:
+            if len(absent) == 1 or _is_target(name, config):
+                missing += absent
+            continue
+        down, up = (tensors.pop(key).float() for key in keys)
+        if (down.shape, up.shape) != ((rank, module.in_features), (module.out_features, rank)):
+            misshapen += keys
+            continue
+        merged = torch.addmm(module.weight.detach().float(), up, down, alpha=scale)
+        module.weight = nn.Parameter(merged.to(module.weight.dtype))
+    require_match(f"{adapter}/adapter_model.safetensors", missing, tensors, misshapen)
+
+
+def _rank_and_scale(config: dict[str, Any], adapter: Checkpoint) -> tuple[int, float]:
+    refused = [key for key in _UNSUPPORTED if config.get(key)]
+    if config.get("peft_type") != "LORA":
+        refused.append("peft_type")
+    if config.get("init_lora_weights", True) not in _PLAIN_INITIALISATIONS:
+        refused.append("init_lora_weights")
+    if refused:
+        raise CheckpointError(
+            f"The adapter in {adapter} has {refused[0]} = {config.get(refused[0])!r}, which jevref "
+            "does not implement. Merge it with peft, and save full weights."
+        )
+    rank, alpha = config.get("r"), config.get("lora_alpha")
+    if not (isinstance(rank, int) and rank > 0 and isinstance(alpha, int | float)):
+        raise CheckpointError(f"The adapter in {adapter} needs numbers for r and lora_alpha.")
+    return rank, alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
+
+
+def _is_target(name: str, config: dict[str, Any]) -> bool:
+    """Whether the config says outright that this module is adapted."""
+    targets = config.get("target_modules")
+    narrowed = config.get("layers_to_transform") is not None or config.get("exclude_modules")
+    if narrowed or not isinstance(targets, list):
+        return False
+    return any(f".{name}".endswith(f".{target}") for target in targets)

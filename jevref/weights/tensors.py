@@ -1,0 +1,60 @@
+"""Files of tensors, and filling a module from one."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from jevref.checkpoint import Checkpoint
+from jevref.errors import CheckpointError, reading
+
+
+def read_safetensors(checkpoint: Checkpoint, file: str) -> dict[str, torch.Tensor]:
+    path = checkpoint.path(file)
+    with reading(path):
+        return safetensors.torch.load_file(path)
+
+
+def read_pickle(checkpoint: Checkpoint, file: str) -> dict[str, Any]:
+    """A `torch.save` dictionary. Anything in it but tensors and plain values is refused."""
+    path = checkpoint.path(file)
+    try:
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
+    except Exception as error:  # torch's message would advise turning the guard off
+        raise CheckpointError(
+            f"Cannot read {path}: it is incomplete, or is not a dictionary of tensors and plain "
+            "values. Download it again; jevref runs no code from a checkpoint."
+        ) from error
+
+
+def fill(module: nn.Module, tensors: Mapping[str, torch.Tensor], origin: object) -> None:
+    """Give a head its weights, in fp32. The module may have been built on the meta device."""
+    wanted = module.state_dict()
+    require_match(
+        origin,
+        missing=wanted.keys() - tensors.keys(),
+        unused=tensors.keys() - wanted.keys(),
+        misshapen=[n for n in wanted if n in tensors and wanted[n].shape != tensors[n].shape],
+    )
+    module.load_state_dict({name: tensor.float() for name, tensor in tensors.items()}, assign=True)
+
+
+def require_match(
+    origin: object,
+    missing: Collection[str] = (),
+    unused: Collection[str] = (),
+    misshapen: Collection[str] = (),
+) -> None:
+    """Refuse weights that do not fit their model exactly."""
+    faults = [
+        f"{len(names)} {fault} ({', '.join(sorted(names)[:3])}{', ...' * (len(names) > 3)})"
+        for fault, names in [("missing", missing), ("unused", unused), ("misshapen", misshapen)]
+        if names
+    ]
+    if faults:
+        raise CheckpointError(
+            f"The tensors in {origin} do not fit the model: {'; '.join(faults)}. "
+            "Check that the weights and the configuration belong together."
+        )
