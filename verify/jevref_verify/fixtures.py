@@ -1,0 +1,40 @@
+"""The requests on which deciders are compared."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jevref.errors import JevrefError, RequestError
+from jevref.files import read_requests
+from jevref.request import parse_request
+
+Fixture = Mapping[str, Any]
+# A file, the name of a bundled set, or the requests themselves.
+Fixtures = str | os.PathLike[str] | Sequence[Fixture]
+
+_BUNDLED = Path(__file__).parent / "data" / "fixtures.jsonl"
+_BUNDLED_SETS = {"standard": slice(None), "quick": slice(6)}
+
+
+def load_fixtures(fixtures: Fixtures) -> list[Fixture]:
+    """Requests, each with an `id`. A malformed one is an error: it would go uncompared."""
+    if isinstance(fixtures, str) and fixtures in _BUNDLED_SETS:
+        return load_fixtures(_BUNDLED)[_BUNDLED_SETS[fixtures]]
+    if not isinstance(fixtures, str | os.PathLike):
+        return [_checked(body, number, "The list") for number, body in enumerate(fixtures, 1)]
+    loaded = []
+    with read_requests(Path(fixtures)) as entries:
+        for entry in entries:
+            if entry.error:
+                raise JevrefError(f"{fixtures}, request {entry.number}: {entry.error}")
+            loaded.append(_checked(entry.body, entry.number, fixtures))
+    return loaded
+
+
+def _checked(body: Any, number: int, origin: object) -> Fixture:
+    try:
+        parse_request(body)
+    except RequestError as error:
+        raise JevrefError(f"{origin}, request {number}: {error}") from None
+    return {"id": number, **body}
