@@ -28,8 +28,10 @@ class Layout:
     pad_id: int | None = None
 
 
-def split_into_passes(rows: Sequence[Row], layout: Layout) -> Iterator[list[int]]:
-    """Group rows, by index, into passes of bounded size that waste little work."""
+def split_into_passes(
+    rows: Sequence[Row], layout: Layout, budget: int = PASS_TOKENS
+) -> Iterator[list[int]]:
+    """Group rows, by index, into passes of about `budget` tokens that waste little work."""
     if layout.packed:
         order = sorted(range(len(rows)), key=lambda index: rows[index].segments)
     else:
@@ -44,11 +46,11 @@ def split_into_passes(rows: Sequence[Row], layout: Layout) -> Iterator[list[int]
                 shared = _shared_length(last, row, layout.causal)
                 tokens += len(row) - shared
                 # A long state may take as much again in branches before it is read a second time.
-                fits = tokens <= max(PASS_TOKENS, 2 * shared)
+                fits = tokens <= max(budget, 2 * shared)
             else:
                 padding = len(members) * (len(row) - len(last))
                 allowed = 0 if layout.pad_id is None else PASS_OVERHEAD
-                fits = padding <= allowed and (len(members) + 1) * len(row) <= PASS_TOKENS
+                fits = padding <= allowed and (len(members) + 1) * len(row) <= budget
             if not fits or len(members) == PASS_ROWS:
                 yield members
                 members = []

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from jevref.network import Tensors
 from jevref.torsos.base import Torso
-from jevref.torsos.ops import Queries, Reach, Rotary, attend, rms_norm
+from jevref.torsos.ops import CAUSAL, Queries, Reach, Rotary, attend, rms_norm
 
 
 class LlamaTorso(Torso):
@@ -30,7 +30,7 @@ def _attention(module: Any, hidden: Tensor, rotary: Rotary, queries: Queries) ->
     size = module.head_dim
     query, key = rotary.at(queries)(query, size), rotary(key, size)
     window = getattr(module, "sliding_window", None)  # counts the token itself
-    reach = Reach(behind=window - 1, ahead=0) if window else Reach(ahead=0)
+    reach = Reach(behind=window - 1, ahead=0) if window else CAUSAL
     return module.o_proj(attend(query, key, module.v_proj(hidden), queries, reach, size))
 
 

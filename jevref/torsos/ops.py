@@ -25,6 +25,9 @@ class Reach:
     ahead: int = UNLIMITED
 
 
+CAUSAL = Reach(ahead=0)
+
+
 @dataclass(frozen=True)
 class Queries:
     """The tokens that a layer computes: all of a pack, or only those that the head reads.
@@ -90,29 +93,50 @@ def attend(
     def by_head(tokens: Tensor) -> Tensor:
         return tokens.unflatten(-1, (-1, head_size)).transpose(1, 2)  # [1, heads, tokens, size]
 
+    def take(tokens: Tensor, indices: Tensor) -> Tensor:
+        lowest, count = int(indices[0]), len(indices)
+        if indices[-1] == lowest + count - 1:  # a path ascends, so these are side by side
+            return tokens[:, lowest : lowest + count]
+        return tokens[0].index_select(0, indices)[None]
+
     positions = queries.positions.tolist()
     attended = []
-    for first, end, path, keys in queries.blocks.tolist():
+    for first, end, path, keys in _joined_blocks(queries, positions, reach):
         lowest, highest = positions[first], positions[end - 1]
         start, stop = max(lowest - reach.behind, 0), min(highest + reach.ahead + 1, keys)
-        seen = queries.paths[path + start : path + stop]
+        triangle = reach == CAUSAL and end - first == stop
         mask = None
-        if start < highest - reach.behind or stop > lowest + reach.ahead + 1:
+        if not triangle and (start < highest - reach.behind or stop > lowest + reach.ahead + 1):
             at = queries.positions[first:end, None]
             key_at = torch.arange(start, stop, device=at.device)
             mask = key_at <= at + reach.ahead  # [queries, keys]
             if reach.behind < UNLIMITED:
                 mask &= key_at >= at - reach.behind
+        seen = queries.paths[path + start : path + stop]
         block = functional.scaled_dot_product_attention(
             by_head(query[:, first:end]),
-            by_head(key[0].index_select(0, seen)[None]),
-            by_head(value[0].index_select(0, seen)[None]),
+            by_head(take(key, seen)),
+            by_head(take(value, seen)),
             attn_mask=mask,
+            is_causal=triangle,
             scale=scale,
             enable_gqa=key.shape[-1] != query.shape[-1],
         )
         attended.append(block.transpose(1, 2))
     return torch.cat(attended, dim=1).flatten(2)
+
+
+def _joined_blocks(queries: Queries, positions: list[int], reach: Reach) -> list[list[int]]:
+    """A segment's blocks as one, where that needs no mask: torch's kernel tiles by itself."""
+    joined: list[list[int]] = []
+    for first, end, *segment in queries.blocks.tolist():
+        if joined and joined[-1][2:] == segment:
+            from_the_start = positions[end - 1] == end - 1 - joined[-1][0]
+            if reach == Reach() or (reach == CAUSAL and from_the_start):
+                joined[-1][1] = end
+                continue
+        joined.append([first, end, *segment])
+    return joined
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-ROTATION_BLOCK = 64
+ROTATION_BLOCK = 32  # larger blocks cost more time, and round no better
 LARGEST = 127
 # AVX2 adds two neighbouring uint8 x int8 products in 16 bits, which hold 255 * 128 and no more.
 LARGEST_PAIR = 128

@@ -7,18 +7,14 @@ from dataclasses import asdict, astuple
 from typing import Any
 
 import onnx_ir as ir
-import torch
 
 from jevref.decider import Decider
-from jevref.errors import CheckpointError, JevrefError, NonFiniteError, RequestError
-from jevref.plan import Plan
-from jevref.progress import track
-from jevref.request import Request
-from jevref_export.int8 import observe
-from jevref_export.int8.products import Product, feeding_keys_and_values, find_products
-from jevref_export.int8.rewrite import FirstToken, rewrite
-from jevref_export.int8.rounding import ROTATION_BLOCK, Rounded, round_group
-from jevref_export.int8.sensitivity import drift_shares
+from jevref.errors import JevrefError, RequestError
+from jevref.plan import Row
+from jevref_export.int8.calibrate import calibrate, drift_shares
+from jevref_export.int8.products import find_products
+from jevref_export.int8.rewrite import rewrite
+from jevref_export.int8.rounding import ROTATION_BLOCK
 from jevref_verify.compare import Reference
 from jevref_verify.fixtures import Fixture
 from jevref_verify.limits import Drift
@@ -27,8 +23,8 @@ logger = logging.getLogger("jevref")
 
 # The search aims at this share of the limits, since the gate's requests will be others.
 HEADROOM = 0.8
-MAX_REQUESTS = 100  # in each half, which bounds the time of a trial
-_MIN_CUT = 0.85  # a trial that promises less would be lost in the noise of measuring it
+MAX_REQUESTS = 200  # bounds the time of a trial
+_LEAST_CUT = 0.8  # of the variance: a smaller step would be lost in the noise of measuring it
 _HELD_OUT = "held-out calibration requests"
 
 
@@ -42,49 +38,46 @@ def fit_int8(
 ) -> dict[str, Any]:
     """Write an int8 graph, and return its recipe.
 
-    Half of the requests set the scales and rank the products. The other half judge each trial.
+    Half of the requests set the scales. The other half judge each trial and rank the products:
+    on the rows that it was fitted to, rounding looks better than it is.
     """
     network = decider.module
-    groups = find_products(traced.graph, network)
-    if not groups:
-        raise CheckpointError(f"{decider.info.model} has no linear layers for int8. Export fp32.")
-    planned, held_out = _split(requests, decider)
-    rounded, first_token = _calibrate(traced.graph, decider, groups, planned)
-    sizes = {name: one.weight.numel() for name, one in rounded.items()}
-    costs = {name: size / sum(sizes.values()) for name, size in sizes.items()}
-    reference = Reference.run(decider, held_out, _HELD_OUT)
+    usable = _usable(requests, decider)
+    fitting, held_out = usable[0::2], usable[1::2]
+    calibrated = calibrate(traced.graph, network, [row for _, rows in fitting for row in rows])
+    sizes = {name: one.weight.numel() for name, one in calibrated.rounded.items()}
+    total = sum(sizes.values())
+    costs = {name: size / total for name, size in sizes.items()}
+    reference = Reference.run(decider, [body for body, _ in held_out], _HELD_OUT)
 
     raised: list[str] = []
     shares = None
     while True:
         model = traced.clone()
-        kept = {name: one for name, one in rounded.items() if name not in raised}
-        rewrite(model, find_products(model.graph, network), kept, first_token)
+        kept = {name: one for name, one in calibrated.rounded.items() if name not in raised}
+        rewrite(model, find_products(model.graph, network), kept, calibrated.first_token)
         with write_and_load(model) as trial:
             drift = reference.compare(trial, limits, _HELD_OUT).drift
-        share = sum(costs[name] for name in raised)
-        logger.info("With %d products (%.1f%%) in fp32: %s", len(raised), 100 * share, drift)
-        if drift is None or not max_raised:
+        raised_share = sum(costs[name] for name in raised)
+        logger.info("With %.1f%% of the weights in fp32: %s", 100 * raised_share, drift)
+        if drift is None or not max_raised or (excess := _excess(drift, limits)) <= 1:
             break
-        excess = max(
-            a / (HEADROOM * b) for a, b in zip(astuple(drift), astuple(limits), strict=True)
+        shares = shares or drift_shares(
+            network, calibrated, [row for _, rows in held_out for row in rows]
         )
-        if excess <= 1:
-            break
-        shares = shares or drift_shares(decider, rounded, planned, first_token and first_token.id)
-        more = choose_to_raise(shares, costs, raised, min(excess**-2, _MIN_CUT), max_raised)
+        more = choose_to_raise(shares, costs, raised, min(excess**-2, _LEAST_CUT), max_raised)
         if not more:
             break
         raised += more
     return {
         "rotation_block": ROTATION_BLOCK,
-        "first_token_in_float": first_token and first_token.id,
-        "calibration_requests": len(planned),
+        "first_token_in_float": calibrated.first_token and calibrated.first_token.id,
+        "fitting_requests": len(fitting),
         "held_out_requests": len(held_out),
         "held_out_drift": drift and asdict(drift),
-        "products": len(rounded),
+        "products": len(sizes),
         "raised_to_fp32": raised,
-        "raised_share": share,
+        "raised_share": raised_share,
     }
 
 
@@ -111,52 +104,23 @@ def choose_to_raise(
     return chosen
 
 
-def _split(
-    requests: Sequence[Fixture], decider: Decider
-) -> tuple[list[tuple[Request, Plan]], list[Fixture]]:
-    """Of the requests that the model takes: the plans of one half, and the other half."""
+def _excess(drift: Drift, limits: Drift) -> float:
+    """By what factor the drift is over the search's aim."""
+    pairs = zip(astuple(drift), astuple(limits), strict=True)
+    return max(figure / (HEADROOM * limit) for figure, limit in pairs)
+
+
+def _usable(requests: Sequence[Fixture], decider: Decider) -> list[tuple[Fixture, Sequence[Row]]]:
+    """Requests that the model takes, with their rows, from all through the list."""
+    count = min(len(requests), MAX_REQUESTS)
     usable = []
-    for body in requests:
+    for body in (requests[index * len(requests) // count] for index in range(count)):
         with suppress(RequestError):
-            request, plan = decider.plan(body)
-            usable += [(body, (request, plan))] * bool(plan.rows)
+            if rows := decider.plan(body)[1].rows:
+                usable.append((body, rows))
     if len(usable) < 2:
         raise JevrefError(
-            f"{decider.info.model} takes {len(usable)} of the {len(requests)} calibration requests, "
-            "and int8 needs 2 or more. Run them through `jevref decide` to see why."
+            f"{decider.info.model} takes {len(usable)} of {count} calibration requests, and int8 "
+            "needs 2 or more. Run them through `jevref decide` to see why."
         )
-    return [pair for _, pair in _spread(usable[0::2])], [body for body, _ in _spread(usable[1::2])]
-
-
-def _spread(items: list[Any]) -> list[Any]:
-    """At most MAX_REQUESTS items, from all through the list."""
-    count = min(len(items), MAX_REQUESTS)
-    return [items[index * len(items) // count] for index in range(count)]
-
-
-def _calibrate(
-    graph: ir.Graph,
-    decider: Decider,
-    groups: list[list[Product]],
-    planned: Sequence[tuple[Request, Plan]],
-) -> tuple[dict[str, Rounded], FirstToken | None]:
-    rows = [row for _, plan in planned for row in plan.rows]
-    token = observe.constant_first_token(rows, decider)
-    first_token = None
-    if token is not None:
-        names = feeding_keys_and_values(graph, [product for group in groups for product in group])
-        first_token = FirstToken(token, observe.outputs_at_first_token(decider, names, rows[0]))
-
-    moments = observe.collect_moments(decider, groups, rows, token)
-    rounded: dict[str, Rounded] = {}
-    for group in track(groups, "Rounding the weights", len(groups)):
-        seen = moments.pop(group[0].name, None)
-        if seen is None or not seen.count:  # a weight that is used twice, or never reached
-            continue
-        mean, covariance = seen.mean_and_covariance()
-        weights = [decider.module.get_parameter(product.name).detach() for product in group]
-        if not all(torch.isfinite(tensor).all() for tensor in [covariance, *weights]):
-            raise NonFiniteError(f"{group[0].name} meets NaN or infinity. Check the checkpoint.")
-        results = round_group(weights, mean, covariance, seen.count)
-        rounded |= {product.name: one for product, one in zip(group, results, strict=True)}
-    return rounded, first_token
+    return usable
