@@ -116,7 +116,7 @@ def answer_from_logits(
     """Calibrate logits that are in the order of `question.options`; any more are padding."""
     logits = logits[: len(question.options)]
     probabilities = softmax(logits, temperature)
-    legend = None
+    legend: dict[str, Json] | None = None
     if question.type == "score":
         # Clients cannot parse a null level, so it shows its index.
         levels = {key: render_level(level) for key, level in question.options.items()}

@@ -2,8 +2,10 @@
 
 import errno
 import glob
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partialmethod
 from pathlib import Path
 
 from jevref.errors import CheckpointError, first_line
@@ -17,12 +19,13 @@ def list_files(repository: str, revision: str | None) -> tuple[Path, list[str]]:
     import huggingface_hub  # slow to import, and a folder has no use for it
 
     with _explained(repository):
-        # Asking for a single small file leaves the listing of the whole commit in the cache.
-        snapshot = Path(
-            huggingface_hub.snapshot_download(
-                repository, revision=revision, allow_patterns=["config.json"], tqdm_class=_silent()
+        # Asking for no files leaves the listing of the whole commit in the cache.
+        with _unannounced() as no_bar:
+            snapshot = Path(
+                huggingface_hub.snapshot_download(
+                    repository, revision=revision, allow_patterns=[], tqdm_class=no_bar
+                )
             )
-        )
         try:
             tree = huggingface_hub.get_cached_repo_tree(repository, revision=snapshot.name)
         except huggingface_hub.errors.CachedRepoTreeNotFoundError:
@@ -40,12 +43,20 @@ def download(repository: str, commit: str, files: Sequence[str]) -> None:
         huggingface_hub.snapshot_download(repository, revision=commit, allow_patterns=patterns)
 
 
-def _silent() -> type:
-    from functools import partialmethod
-
+@contextmanager
+def _unannounced() -> Iterator[type]:
+    """Mutes the client's warning that no file matched, and gives a progress bar that is off."""
     from huggingface_hub.utils.tqdm import tqdm
 
-    return type("Silent", (tqdm,), {"__init__": partialmethod(tqdm.__init__, disable=True)})
+    def other_news(record: logging.LogRecord) -> bool:
+        return not record.getMessage().startswith("No files matched")
+
+    logger = logging.getLogger("huggingface_hub._snapshot_download")
+    logger.addFilter(other_news)
+    try:
+        yield type("NoBar", (tqdm,), {"__init__": partialmethod(tqdm.__init__, disable=True)})
+    finally:
+        logger.removeFilter(other_news)
 
 
 @contextmanager

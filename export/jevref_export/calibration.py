@@ -23,7 +23,7 @@ def load_calibration(calibration: Fixtures | None, fixtures: Sequence[Fixture]) 
     if len(requests) < MIN_REQUESTS:
         raise JevrefError(
             f"int8 needs at least {MIN_REQUESTS} calibration requests with states that the gate's "
-            f"fixtures lack, and has {len(requests)}. Give separate sets; 100 requests calibrate well."
+            f"fixtures lack, and has {len(requests)}. Give separate sets."
         )
     if shared:
         logger.warning("warning: left out %d calibration requests that the gate has too.", shared)

@@ -16,7 +16,7 @@ from jevref.decider import Decider
 from jevref.errors import CheckpointError, first_line
 from jevref.network import Network
 from jevref.packing import network_inputs
-from jevref.plan import Arrays
+from jevref.plan import Arrays, Row
 from jevref_export.graphs import OPSET, add_weight, prune
 
 # A weight in the graph is named this, then as in the network, then TRANSPOSED if it was.
@@ -77,7 +77,7 @@ def trace(decider: Decider) -> ir.Model:
 def _example(decider: Decider, size: int) -> Arrays:
     """Inputs in which every count grows with `size`, and none is 1, which a trace would freeze."""
     question = {"type": "choice", "criteria": dict.fromkeys("abcdefgh"[: 2 * size])}
-    rows = []
+    rows: list[Row] = []
     for request in range(size):
         questions = {str(i): {**question, "instructions": f"{i}?"} for i in range(size)}
         state = " ".join([str(request)] * (3 * size + request))
@@ -103,7 +103,7 @@ def _lazily_transposed(tensor: ir.TensorProtocol, name: str) -> ir.TensorProtoco
     def transposed() -> Any:
         return ir.tensor(np.ascontiguousarray(tensor.numpy().T), name=name)
 
-    return ir.LazyTensor(transposed, tensor.dtype, ir.Shape(tensor.shape.dims[::-1]), name=name)
+    return ir.LazyTensor(transposed, tensor.dtype, ir.Shape(tensor.shape.numpy()[::-1]), name=name)
 
 
 def _drop_notes(model: ir.Model) -> None:

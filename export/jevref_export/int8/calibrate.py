@@ -69,7 +69,8 @@ def calibrate(graph: ir.Graph, network: Network, rows: Sequence[Row]) -> Calibra
         for group, seen in zip(names, moments, strict=True):
             if all(name in observed for name in group):
                 # Tokens count by their effect on the logits, so those that decide round best.
-                importance = sum(observed[name].gradient.square().sum(1) for name in group)
+                gradient = torch.cat([observed[name].gradient for name in group], dim=1)
+                importance = gradient.square().sum(1)
                 importance = importance / importance.mean().clamp(min=1e-30) + _LEAST_IMPORTANCE
                 seen.add(observed[group[0]].input, importance)
 

@@ -1,4 +1,4 @@
-"""Laya: an encoder reads one row per question, and a small transformer scores a marker per option."""
+"""Laya: an encoder reads a row per question, and a small transformer scores its options."""
 
 from jevref.families import Family
 from jevref.families.laya.answer import answer

@@ -1,0 +1,202 @@
+"""Tiny random checkpoints, and random requests for them."""
+
+import json
+import random
+import shutil
+from itertools import product
+from pathlib import Path
+from string import ascii_uppercase
+
+import numpy as np
+import safetensors.torch
+import tokenizers
+import torch
+import transformers
+from tokenizers import decoders, models, pre_tokenizers, processors
+
+CONFORMANCE = Path(__file__).parent / "conformance"
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if m.content is string %}{{ m.content }}"
+    "{% else %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endif %}"
+    "<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+WORDS = [
+    "the",
+    "card",
+    "was",
+    "lost",
+    "late",
+    "refund",
+    "broken",
+    "café",
+    "靴",
+    "👟",
+    "42",
+    "a.b",
+    "\n",
+    "two",
+    "",
+    "spaces",
+]
+NOUL = {"q": {"type": "noul", "instructions": "Is it late?"}}
+SIZES = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "initializer_range": 0.1,
+}
+
+
+def byte_tokenizer(specials):
+    """Byte-level BPE in which the first 104 two-letter labels are single tokens."""
+    merges = list(product(ascii_uppercase[:4], ascii_uppercase))
+    pieces = [*specials, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    tokenizer = tokenizers.Tokenizer(models.BPE({p: i for i, p in enumerate(pieces)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(specials)
+    return tokenizer
+
+
+def save_chat_model(folder, model_type, **overrides):
+    backend = byte_tokenizer(["<|end|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|end|>")
+    tokenizer.chat_template = CHATML
+    settings = {
+        **SIZES,
+        "vocab_size": len(tokenizer),
+        "num_key_value_heads": 2,
+        "head_dim": 32,  # not hidden_size / heads
+        "max_position_embeddings": 4096,
+        "pad_token_id": 0,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+    }
+    config = transformers.AutoConfig.for_model(model_type, **{**settings, **overrides})
+    return _save(folder, transformers.AutoModelForCausalLM, config, tokenizer)
+
+
+def save_classifier(folder, model_type, labels, **overrides):
+    backend = byte_tokenizer(["<s>", "<pad>", "</s>"])
+    typed = model_type == "bert"
+    backend.post_processor = processors.TemplateProcessing(
+        single="<s> $A </s>",
+        pair="<s> $A </s> $B:1 </s>:1" if typed else "<s> $A </s> </s> $B </s>",
+        special_tokens=[("<s>", 0), ("</s>", 2)],
+    )
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        pad_token="<pad>",
+        model_input_names=["input_ids", "attention_mask"] + ["token_type_ids"] * typed,
+        model_max_length=overrides.pop("model_max_length", 256),
+    )
+    settings = {
+        "vocab_size": len(tokenizer),
+        "max_position_embeddings": 256,
+        "pad_token_id": 1,
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: index for index, label in enumerate(labels)},
+    }
+    if model_type == "bart":
+        stacks = product(
+            ("encoder", "decoder"), {"layers": 2, "attention_heads": 4, "ffn_dim": 96}.items()
+        )
+        settings |= {f"{stack}_{key}": size for stack, (key, size) in stacks}
+        settings |= {"d_model": 64, "init_std": 0.15}
+    else:
+        settings |= SIZES
+    config = transformers.AutoConfig.for_model(model_type, **{**settings, **overrides})
+    return _save(folder, transformers.AutoModelForSequenceClassification, config, tokenizer)
+
+
+def _save(folder, auto_class, config, tokenizer):
+    torch.manual_seed(0)
+    model = auto_class.from_config(config)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:  # norms and biases start as constants, which hide mix-ups
+                parameter += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+NLI_LABELS = ["contradiction", "neutral", "entailment"]
+BUILDERS = {
+    "llama": lambda folder: save_chat_model(folder, "llama", attention_bias=True),
+    "qwen3": lambda folder: save_chat_model(
+        folder,
+        "qwen3",
+        num_hidden_layers=3,
+        use_sliding_window=True,
+        sliding_window=24,
+        layer_types=["sliding_attention", "full_attention", "sliding_attention"],
+        rope_parameters={"rope_type": "default", "rope_theta": 777.0},
+    ),
+    # It has no packed path, and scales its logits.
+    "granite": lambda folder: save_chat_model(folder, "granite", logits_scaling=0.5, head_dim=16),
+    "bart": lambda folder: save_classifier(folder, "bart", NLI_LABELS),
+    "bert": lambda folder: save_classifier(folder, "bert", ["ENTAILMENT", "NOT_ENTAILMENT"]),
+}
+
+
+def random_text(rng, most):
+    return " ".join(["so", *rng.choices(WORDS, k=rng.randint(0, most))])
+
+
+def random_question(rng):
+    kind = rng.choice(["noul", "choice", "score"])
+    question = {"type": kind, "instructions": random_text(rng, 5)}
+    texts = [f"{index} {random_text(rng, 2)}" for index in range(rng.randint(2, 6))]
+    if kind == "choice":
+        question["criteria"] = {f"k{i}": rng.choice([text, None]) for i, text in enumerate(texts)}
+    elif kind == "score":
+        question["criteria"] = texts
+    return question
+
+
+def random_requests(count, seed, words=40):
+    rng = random.Random(seed)
+    requests = []
+    for _ in range(count):
+        text = random_text(rng, words)
+        state = rng.choice([text, text, {"note": text}, [{"role": "user", "content": text}]])
+        questions = {f"q{index}": random_question(rng) for index in range(rng.randint(1, 4))}
+        requests.append({"state": state, "questions": questions})
+    return requests
+
+
+def probabilities(results):
+    """Every probability of some results, in one array."""
+    return np.array(
+        [p for r in results for answer in r.answers.values() for p in answer.probabilities.values()]
+    )
+
+
+def assert_same_answers(got, wanted, tolerance=2e-5):
+    got, wanted = probabilities(got), probabilities(wanted)
+    assert len(wanted)
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance, equal_nan=False)
+
+
+def copy_folder(source, parent):
+    return Path(shutil.copytree(source, parent / "copy"))
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
+
+
+def edit_tensors(path, edit):
+    tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
+    edit(tensors)
+    path.unlink()
+    safetensors.torch.save_file(tensors, path, metadata={"format": "pt"})
+
+
+def write_lines(path, requests):
+    path.write_text("".join(json.dumps(request) + "\n" for request in requests))
+    return path
