@@ -1,14 +1,18 @@
 """An answer, and the arithmetic from logits to answers that families share."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jevref.plan import Arrays
 from jevref.questions import Question, QuestionType
+from jevref.request import Request
+from jevref.settings import Settings
 from jevref.values import Json
 
 Probabilities = NDArray[np.float64]
@@ -106,25 +110,63 @@ ENTROPY: Confidence = {"choice": entropy_confidence, "score": entropy_confidence
 TYPESAFE: Confidence = {"choice": typesafe_choice_confidence, "score": typesafe_score_confidence}
 
 
-def answer_from_logits(
-    question: Question,
-    logits: NDArray[Any],
-    temperature: float,
-    confidence: Confidence,
-    render_level: Callable[[Json], Json] = lambda level: level,
-) -> Answer:
-    """Calibrate logits that are in the order of `question.options`; any more are padding."""
-    logits = logits[: len(question.options)]
-    probabilities = softmax(logits, temperature)
-    legend: dict[str, Json] | None = None
-    if question.type == "score":
-        # Clients cannot parse a null level, so it shows its index.
-        levels = {key: render_level(level) for key, level in question.options.items()}
-        legend = {key: key if level is None else level for key, level in levels.items()}
-    return Answer(
-        type=question.type,
-        probabilities=dict(zip(question.options, probabilities.tolist(), strict=True)),
-        confidence=confidence.get(question.type, top_probability)(probabilities),
-        logits=dict(zip(question.options, logits.tolist(), strict=True)),
-        legend=legend,
-    )
+@dataclass(frozen=True)
+class Readout:
+    """How a maker turns a distribution into an answer.
+
+    Called, it is the whole answer step of a family with one row of logits per question.
+    """
+
+    confidence: Confidence
+    render_level: Callable[[Json], Json] = lambda level: level
+
+    def __call__(
+        self, request: Request, outputs: Sequence[Arrays], settings: Settings
+    ) -> dict[str, Answer]:
+        return {
+            question.name: self.from_logits(
+                question, output["logits"], settings.temperature[question.type]
+            )
+            for question, output in zip(request.questions, outputs, strict=True)
+        }
+
+    def from_one_row(
+        self, request: Request, outputs: Sequence[Arrays], settings: Settings
+    ) -> dict[str, Answer]:
+        """The answer step of a family whose one row has the logits of all questions in turn."""
+        ends = np.cumsum([len(question.options) for question in request.questions])
+        parts = np.split(outputs[0]["logits"], ends[:-1])
+        return self(request, [{"logits": part} for part in parts], settings)
+
+    def from_logits(
+        self, question: Question, logits: NDArray[Any], temperature: float, **extras: Any
+    ) -> Answer:
+        """Calibrate logits that are in the order of `question.options`; any more are padding."""
+        logits = logits[: len(question.options)]
+        answer = self.from_probabilities(question, softmax(logits, temperature), **extras)
+        return replace(answer, logits=dict(zip(question.options, logits.tolist(), strict=True)))
+
+    def from_probabilities(
+        self, question: Question, probabilities: Probabilities, **extras: Any
+    ) -> Answer:
+        legend: dict[str, Json] | None = None
+        if question.type == "score":
+            # Clients cannot parse a null level, so it shows its index.
+            levels = {key: self.render_level(level) for key, level in question.options.items()}
+            legend = {key: key if level is None else level for key, level in levels.items()}
+        return Answer(
+            type=question.type,
+            probabilities=dict(zip(question.options, probabilities.tolist(), strict=True)),
+            confidence=self.confidence.get(question.type, top_probability)(probabilities),
+            legend=legend,
+            extras=extras,
+        )
+
+
+def rows_per_question(
+    request: Request, outputs: Sequence[Arrays], count: Callable[[Question], int]
+) -> Iterator[tuple[Question, list[NDArray[Any]]]]:
+    """Each question with the logits of its rows, for families in which it has several."""
+    remaining = iter(outputs)
+    for question in request.questions:
+        yield question, [output["logits"] for output in islice(remaining, count(question))]

@@ -13,7 +13,7 @@ import jinja2.parser
 import jinja2.sandbox
 
 from jevref.errors import RequestError, first_line
-from jevref.tokenizer import Control, Tokenizer
+from jevref.tokenizer import Part, Tokenizer
 from jevref.values import Json
 
 
@@ -30,8 +30,7 @@ class ChatTemplate:
         self._template = environment.from_string(source)
 
         tokens = sorted(tokenizer.control_tokens, key=len, reverse=True)
-        any_token = "|".join(map(re.escape, tokens)) or "(?!)"
-        self._control = re.compile(f"({any_token})")
+        self._tokenizer = tokenizer
         # Control tokens open with a character such as "<". Users' own are hidden behind a
         # stand-in while the template runs, so that no joining of their texts can spell one.
         openers = "|".join({re.escape(token[0]) for token in tokens if not token[0].isalnum()})
@@ -41,7 +40,7 @@ class ChatTemplate:
         self._secret = secrets.token_hex(16)
         self._stand_in = re.compile(f"{self._secret}([0-9a-f]{{6}})")
 
-    def render(self, messages: Sequence[Json], variables: Mapping[str, Any]) -> list[str | Control]:
+    def render(self, messages: Sequence[Json], variables: Mapping[str, Any]) -> list[Part]:
         try:
             text = self._template.render(messages=self._hide(list(messages)), **variables)
         except Exception as error:  # a template is a program, and may fail in any way
@@ -50,8 +49,8 @@ class ChatTemplate:
                 "Send the conversation as one string."
             ) from error
         return [
-            Control(part) if index % 2 else self._stand_in.sub(_character, part)
-            for index, part in enumerate(self._control.split(text))
+            self._stand_in.sub(_character, part) if isinstance(part, str) else part
+            for part in self._tokenizer.trusted(text)
         ]
 
     def _hide(self, value: Json) -> Json:
@@ -69,7 +68,7 @@ class ChatTemplate:
 
         def hide(found: re.Match[str]) -> str:
             start, spelt = found.start(), found.group()
-            whole = self._control.match(text, start)
+            whole = self._tokenizer.control_pattern.match(text, start)
             # The start of a token at the very end could be finished by the next text.
             begun = end - start < len(self._tokens[0]) and any(
                 token.startswith(text[start:end]) for token in self._tokens
@@ -86,7 +85,7 @@ def _character(stand_in: re.Match[str]) -> str:
 class _Generation(jinja2.ext.Extension):
     """`{% generation %}` marks the assistant's tokens for training, and renders as its body."""
 
-    tags = {"generation"}  # noqa: RUF012
+    tags = {"generation"}
 
     def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
         next(parser.stream)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from jevref import hub
-from jevref.aliases import ALIASES
+from jevref.catalogue import aliases
 from jevref.errors import CheckpointError, reading
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -21,6 +21,7 @@ class Checkpoint:
     subfolder: str = ""
     revision: str | None = None  # a commit; None for a folder
     listing: frozenset[str] | None = None  # the repository's files; None for a folder
+    base: str | None = None  # the caller's own base model, in place of the one that it names
 
     @classmethod
     def open(
@@ -40,14 +41,16 @@ class Checkpoint:
         return checkpoint.inside(subfolder) if subfolder else checkpoint
 
     @classmethod
-    def _on_hub(cls, name: str, revision: str | None) -> "Checkpoint":
-        repository, _, pinned = ALIASES.get(name, name).partition("@")
+    def _on_hub(cls, name: str, revision: str | None, prefer_cached: bool = False) -> "Checkpoint":
+        repository, _, pinned = name.partition("@")
+        if published := aliases().get(repository):
+            repository, pinned = published.repository, pinned or published.revision
         if not _HUB_ID.fullmatch(repository):
             raise CheckpointError(
                 f"{name!r} is not a folder, a hub id (owner/name) or an alias. "
-                f"The aliases are: {', '.join(ALIASES)}."
+                "`jevref models` lists the aliases."
             )
-        snapshot, files = hub.list_files(repository, revision or pinned or None)
+        snapshot, files = hub.list_files(repository, revision or pinned or None, prefer_cached)
         return cls(repository, snapshot, revision=snapshot.name, listing=frozenset(files))
 
     def __str__(self) -> str:
@@ -71,11 +74,14 @@ class Checkpoint:
 
     def base_model(self, name: str, revision: str | None) -> "Checkpoint":
         """The model that an adapter builds on: a folder inside this one, or else a hub id."""
+        if self.base is not None:
+            return Checkpoint.open(self.base)
         if name in self.names():
             return self.inside(name)
         if self.listing is None and Path(name).is_dir():  # trained on this machine
             return Checkpoint.open(name)
-        return self._on_hub(name, revision)
+        # A base that is not pinned stays at the commit that was first fetched.
+        return self._on_hub(name, revision, prefer_cached=True)
 
     def names(self) -> set[str]:
         """The files and folders at the top level."""
@@ -106,15 +112,18 @@ class Checkpoint:
         return self.folder / file
 
     def json(self, file: str) -> dict[str, Any]:
-        path = self.path(file)
-        with reading(path):
-            content = json.loads(path.read_bytes())
-        if not isinstance(content, dict):
-            raise CheckpointError(f"{path} does not hold a JSON object. Download it again.")
-        return content
+        return read_object(self.path(file))
 
     def _from_root(self, file: str) -> str:
         path = PurePosixPath(self.subfolder, file)
         if path.is_absolute() or ".." in path.parts:
             raise CheckpointError(f"{file!r} lies outside {self}. Name a path inside it.")
         return str(path)
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    with reading(path):
+        content = json.loads(path.read_bytes())
+    if not isinstance(content, dict):
+        raise CheckpointError(f"{path} does not hold a JSON object. Download it again.")
+    return content

@@ -116,7 +116,8 @@ class Decider:
 
     def plan(self, body: Mapping[str, Any]) -> tuple[Request, Plan]:
         """Check a request and build its rows, without running the model."""
-        request = parse_request(body, self.family.request_options)
+        request = parse_request(body, self.family.request_options, self.family.rules.default_type)
+        self.family.rules.check(request)
         plan = self.family.prompt(request, self.info.settings, self.tokenizer)
         if plan.cuts and not self._truncate:
             raise RequestError(f"Truncation is off. {plan.cuts[0]} Shorten it, or allow cuts.")
@@ -196,12 +197,15 @@ class Decider:
                 "Its weights are damaged, or it needs a higher precision."
             )
             return
-        answers = self.family.answer(job.request, job.outputs, self.info.settings)
-        job.timings["answer"] += perf_counter() - started
-        if isinstance(answers, Plan):
-            job.plans.append(answers)
+        if follow_up := job.plans[-1].follow_up:
+            try:
+                job.plans.append(follow_up(job.outputs))
+            except RequestError as error:
+                job.outcome = error
         else:
+            answers = self.family.answer(job.request, job.outputs, self.info.settings)
             job.outcome = self._result(job, answers)
+        job.timings["answer"] += perf_counter() - started
 
     def _result(self, job: _Job, answers: dict[str, Answer]) -> Result:
         usages = [plan.usage or Usage(plan.tokens) for plan in job.plans]

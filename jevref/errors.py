@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-_Model = TypeVar("_Model", bound="BaseModel")
+_Model = TypeVar("_Model")
 
 
 class JevrefError(Exception):
@@ -49,11 +46,12 @@ def first_line(error: BaseException) -> str:
 
 
 def validated(model: type[_Model], content: object, origin: object) -> _Model:
-    """Check what `origin` holds against a pydantic model, and blame it for any fault."""
-    from pydantic import ValidationError
+    """Check what `origin` holds against a pydantic model or a dataclass."""
+    from pydantic import TypeAdapter, ValidationError
 
     try:
-        return model.model_validate(content)
+        return TypeAdapter(model).validate_python(content)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
-        raise CheckpointError(f"Invalid value in {origin}: {'; '.join(faults)}.") from None
+        listed = "; ".join(fault.removeprefix(": ") for fault in faults)
+        raise CheckpointError(f"Invalid value in {origin}: {listed}.") from None

@@ -4,14 +4,16 @@ import errno
 import glob
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partialmethod
 from pathlib import Path
 
 from jevref.errors import CheckpointError, first_line
 
 
-def list_files(repository: str, revision: str | None) -> tuple[Path, list[str]]:
+def list_files(
+    repository: str, revision: str | None, prefer_cached: bool
+) -> tuple[Path, list[str]]:
     """The cache's folder for a revision, which is named after its commit, and the files in it.
 
     A commit that was seen before needs no network; nor does a branch when the hub is out of reach.
@@ -19,6 +21,12 @@ def list_files(repository: str, revision: str | None) -> tuple[Path, list[str]]:
     import huggingface_hub  # slow to import, and a folder has no use for it
 
     with _explained(repository):
+        if prefer_cached:
+            with suppress(huggingface_hub.errors.RevisionResolutionError):
+                known = huggingface_hub.resolve_revision(
+                    repository, revision=revision, local_files_only=True
+                )
+                revision = known.resolved
         # Asking for no files leaves the listing of the whole commit in the cache.
         with _unannounced() as no_bar:
             snapshot = Path(

@@ -3,18 +3,26 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
-from jevref.checkpoint import Checkpoint
+from pydantic import BaseModel
+
+from jevref.checkpoint import Checkpoint, read_object
 from jevref.decider import Decider, Info
-from jevref.errors import CheckpointError
-from jevref.families import detect_family, family_named
+from jevref.errors import CheckpointError, validated
+from jevref.families import Family, detect_family, family_named
 from jevref.manifest import MANIFEST_FILE, TOKENIZER_FILE, Manifest
+from jevref.questions import QUESTION_TYPES, QuestionType
+from jevref.settings import Temperature
 from jevref.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     import torch
+
+    from jevref.network import NetworkModule
 
 logger = logging.getLogger("jevref")
 
@@ -31,6 +39,8 @@ def load(
     dtype: "str | torch.dtype | None" = None,
     precision: str | None = None,
     plain: bool = False,
+    base: Model | None = None,
+    calibration: str | os.PathLike[str] | None = None,
     truncate: bool = True,
     fallback: Model | Sequence[Model] | None = None,
     **settings: Any,
@@ -46,9 +56,12 @@ def load(
         dtype: "fp32" (the default), "bf16" or "fp16", for a checkpoint's torso.
         precision: Which graph of an export to run; by default its most exact.
         plain: Run transformers' own forward on whole rows, and share no work.
+        base: The model that an adapter or head builds on, in place of the one that it names.
+        calibration: A JSON file whose `per_kind` maps question types to temperatures: a path,
+            or the name of a file in the checkpoint.
         truncate: Cut text where the maker cuts it. False refuses such a request.
-        fallback: Models to try next, in order. `family`, `revision` and `subfolder` describe
-            `model` alone; `precision` applies to the exports, `dtype` to the checkpoints.
+        fallback: Models to try next, in order. `family`, `revision`, `subfolder` and `base`
+            describe `model` alone; `precision` applies to the exports, `dtype` to the checkpoints.
         **settings: `max_length`, `temperature` (one number, or one per question type), and any
             others of the family's, in place of the model's own.
 
@@ -56,15 +69,16 @@ def load(
         CheckpointError: The model cannot be found or read, or an option does not fit it.
     """
     others = [fallback] if isinstance(fallback, str | os.PathLike) else list(fallback or ())
-    changes = {name: value for name, value in settings.items() if value is not None}
     failures = []
     for candidate in [model, *others]:
         try:
             checkpoint = Checkpoint.open(candidate, revision, subfolder or "")
+            checkpoint = replace(checkpoint, base=None if base is None else os.fspath(base))
+            changes = _changes(checkpoint, calibration, settings)
             if checkpoint.has(MANIFEST_FILE):
-                if not others and (dtype or plain):
+                if not others and (dtype or plain or base):
                     raise CheckpointError(
-                        f"{checkpoint} is an export, so dtype and plain do not apply. "
+                        f"{checkpoint} is an export, so dtype, plain and base do not apply. "
                         "Pick one of its graphs with precision."
                     )
                 return _load_export(checkpoint, family, device, precision, truncate, changes)
@@ -79,8 +93,37 @@ def load(
                 raise
             logger.warning("Could not load %s: %s", candidate, error)
             failures.append(str(error))
-        family = revision = subfolder = None
+        family = revision = subfolder = base = None
     raise CheckpointError("\n".join(["None of the models could be loaded.", *failures]))
+
+
+class _Calibration(BaseModel):
+    per_kind: dict[QuestionType, Temperature]
+
+
+def _changes(
+    checkpoint: Checkpoint, calibration: str | os.PathLike[str] | None, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The caller's changes to a model's settings."""
+    changes = {name: value for name, value in settings.items() if value is not None}
+    if calibration is not None:
+        if "temperature" in changes:
+            raise CheckpointError("Both calibration and temperature are given. Give one.")
+        name = os.fspath(calibration)
+        path = (
+            checkpoint.path(name)
+            if name in checkpoint.names() and not Path(name).exists()
+            else Path(name)
+        )
+        if not path.is_file():
+            raise CheckpointError(f"calibration is {name!r}, and there is no such file.")
+        per_kind = validated(_Calibration, read_object(path), path).per_kind
+        changes["temperature"] = dict.fromkeys(QUESTION_TYPES, 1.0) | per_kind
+    return changes
+
+
+def network_module(family: Family[Any]) -> "NetworkModule":
+    return cast("NetworkModule", import_module(family.network))
 
 
 def _load_checkpoint(
@@ -95,23 +138,25 @@ def _load_checkpoint(
     family = family_named(family_name) if family_name else detect_family(checkpoint)
 
     from jevref.backends.torch import TorchBackend
-    from jevref.network import Loaded, Placement
+    from jevref.network import Placement
 
     placement = Placement.parse(device, dtype, plain)
-    loaded: Loaded = import_module(family.network).load(checkpoint, placement)
-    network = loaded.network.to(placement.device).eval()
+    description = network_module(family).describe(checkpoint)
+    settings = description.settings.adjusted(changes)
+    network = network_module(family).build(checkpoint, description, placement)
+    network.to(placement.device).eval()
     info = Info(
         model=str(checkpoint),
         revision=checkpoint.revision,
         family=family.name,
-        torso=network.architecture,
+        torso=description.config.model_type,
         backend="torch",
         precision=placement.precision,
         device=str(placement.device),
         packed=network.layout.packed,
-        settings=loaded.settings.adjusted(changes),
+        settings=settings,
     )
-    return Decider(family, loaded.tokenizer, TorchBackend(network), info, truncate)
+    return Decider(family, description.tokenizer, TorchBackend(network), info, truncate)
 
 
 def _load_export(
@@ -140,7 +185,7 @@ def _load_export(
         precision=precision,
         device="cpu",
         packed=manifest.layout.packed,
-        settings=family.settings.checked(MANIFEST_FILE, **manifest.settings).adjusted(changes),
+        settings=validated(family.settings, manifest.settings, MANIFEST_FILE).adjusted(changes),
     )
     graph = manifest.graphs[precision]
     export.fetch(TOKENIZER_FILE, graph.file, graph.weights)

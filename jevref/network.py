@@ -1,17 +1,19 @@
-"""The torch side of a family: what its `network.load` is given, and what it gives back."""
+"""The torch side of a family: what its `network` module is given, and what it gives back."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import torch
 from torch import nn
 
+from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError, first_line
 from jevref.packing import Layout
 from jevref.settings import Settings
 from jevref.tokenizer import Tokenizer
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
+S = TypeVar("S", bound=Settings)
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -24,7 +26,6 @@ class Network(nn.Module):
     """
 
     layout: Layout
-    architecture: str  # the torso's `model_type`
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,21 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Loaded:
-    network: Network
+class Description(Generic[S]):
+    """All that can be known of a checkpoint without its large files."""
+
+    settings: S
     tokenizer: Tokenizer
-    settings: Settings
+    config: Any  # the torso's transformers config
+
+
+class NetworkModule(Protocol):
+    """A family's `network` module."""
+
+    def describe(self, checkpoint: Checkpoint) -> Description[Any]:
+        """Read the small files, and refuse any variant that is not implemented."""
+
+    def build(
+        self, checkpoint: Checkpoint, description: Description[Any], placement: Placement
+    ) -> Network:
+        """Read the weights."""

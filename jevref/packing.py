@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,23 +64,30 @@ def split_into_passes(
 def network_inputs(rows: Sequence[Row], layout: Layout) -> Arrays:
     """The inputs for one pass. Rows keep their order; neighbours share their common prefix.
 
-    Both layouts give `input_ids`, `reads` (the flat indices of the tokens that the head reads,
-    ascending), and each name in the rows' `reads` and `values`. The plain path adds
-    `attention_mask`. A pack adds `positions`, `token_rows` (the first row that has each token),
-    and for attention `paths`, `blocks` and `read_blocks`: see `jevref.torsos.ops.Queries`.
+    docs/export.md lists the arrays: they are the inputs of an exported graph too.
     """
     inputs, paths = _pack(rows, layout.causal) if layout.packed else _pad(rows, layout.pad_id or 0)
-    places = {
-        name: [path[list(row.reads[name])] for row, path in zip(rows, paths, strict=True)]
-        for name in rows[0].reads
+    pairs = list(zip(rows, paths, strict=True))
+    points = {name: [path[list(row.reads[name])] for row, path in pairs] for name in rows[0].reads}
+    runs = {
+        name: [[path[span.start : span.stop] for span in row.spans[name]] for row, path in pairs]
+        for name in rows[0].spans
     }
-    if places:
-        reads = np.unique(np.concatenate([line for lines in places.values() for line in lines]))
-        inputs["reads"] = reads
+    is_read = np.zeros(inputs["input_ids"].size, dtype=bool)
+    for tokens in chain(*points.values(), *chain(*runs.values())):
+        is_read[tokens] = True
+    if points or runs:
+        inputs["reads"] = np.flatnonzero(is_read)
         if layout.packed:
-            inputs["read_blocks"] = _blocks_of_reads(inputs["blocks"], reads)
-        for name, lines in places.items():
-            inputs[name], inputs[f"{name}_mask"] = _stack([reads.searchsorted(x) for x in lines])
+            inputs["read_blocks"] = _blocks_of_reads(inputs["blocks"], inputs["reads"])
+    among_reads = is_read.cumsum() - 1
+
+    for name, lines in points.items():
+        inputs[name], inputs[f"{name}_mask"] = _stack([among_reads[line] for line in lines])
+    for name, spans in runs.items():
+        sizes, inputs[f"{name}_mask"] = _stack([[len(span) for span in line] for line in spans])
+        inputs[f"{name}_bounds"] = np.concatenate([[0], sizes.cumsum()])
+        inputs[name] = among_reads[np.concatenate([np.zeros(0, np.int64), *chain(*spans)])]
     for name in rows[0].values:
         inputs[name], inputs[f"{name}_mask"] = _stack([row.values[name] for row in rows])
     return inputs
@@ -129,8 +136,23 @@ def _pack(rows: Sequence[Row], causal: bool) -> tuple[Arrays, list[Indices]]:
         "token_rows": np.repeat(np.arange(len(rows)), [len(own) for own in positions]),
         "paths": np.concatenate(paths),
         "blocks": np.array(blocks, dtype=np.int64),
+        "previous": np.full(len(ids), -1),
     }
+    for path in paths:
+        inputs["previous"][path[1:]] = path[:-1]
+    inputs["runs"] = _runs(inputs["previous"])
     return inputs, paths
+
+
+def _runs(previous: Indices) -> Indices:
+    """Cut the pack wherever rows fork. A line is (first token, end, the run that it goes on from).
+
+    That last counts from 1, and is 0 for the start of a row.
+    """
+    jumps = np.flatnonzero(previous != np.arange(len(previous)) - 1)
+    starts = np.unique(np.concatenate([[0], jumps, previous[jumps] + 1]))
+    ends = np.append(starts[1:], len(previous))
+    return np.column_stack([starts, ends, starts.searchsorted(previous[starts], side="right")])
 
 
 def _blocks_of_reads(blocks: Indices, reads: Indices) -> Indices:
@@ -143,7 +165,14 @@ def _pad(rows: Sequence[Row], pad_id: int) -> tuple[Arrays, list[Indices]]:
     """Pad on the right. Also returns, per row, where its tokens lie in the flattened batch."""
     ids, mask = _stack([row.ids for row in rows], pad_id)
     paths = list(np.arange(ids.size).reshape(ids.shape))
-    return {"input_ids": ids, "attention_mask": mask.astype(np.int64)}, paths
+    sizes = [[len(segment) for segment in row.segments] for row in rows]
+    segment_ends, _ = _stack([np.repeat(np.cumsum(line), line) for line in sizes], fill=1)
+    inputs = {
+        "input_ids": ids,
+        "attention_mask": mask.astype(np.int64),
+        "segment_ends": segment_ends,
+    }
+    return inputs, paths
 
 
 def _stack(

@@ -1,6 +1,6 @@
 """A plan: the tokens that a request needs run, and where the head reads them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, TypeAlias
@@ -20,12 +20,14 @@ class Row:
 
     Each name in `reads` and `values` reaches the network as an integer input [rows, widest],
     padded with 0, beside a boolean `<name>_mask`. The network gives one line of each output
-    per row.
+    per row. For `spans`, see `jevref.torsos.ops.span_means`.
     """
 
     segments: tuple[Tokens, ...]
     # Positions in this row. The network gets indices into the hidden states that its torso returns.
     reads: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # Runs of positions in this row, of which the head takes the mean.
+    spans: Mapping[str, Sequence[range]] = field(default_factory=dict)
     # Numbers that the head takes as they are, such as the question's type.
     values: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
@@ -35,6 +37,25 @@ class Row:
     @property
     def ids(self) -> list[int]:
         return list(chain.from_iterable(self.segments))
+
+
+class RowBuilder:
+    """Joins pieces into a row of one segment, and says where each one lands."""
+
+    def __init__(self) -> None:
+        self.ids: list[int] = []
+
+    def add(self, piece: Sequence[int]) -> range:
+        self.ids += piece
+        return range(len(self.ids) - len(piece), len(self.ids))
+
+    def build(
+        self,
+        reads: Mapping[str, Sequence[int]] | None = None,
+        spans: Mapping[str, Sequence[range]] | None = None,
+        values: Mapping[str, Sequence[int]] | None = None,
+    ) -> Row:
+        return Row((tuple(self.ids),), reads or {}, spans or {}, values or {})
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,8 @@ class Plan:
     cuts: Sequence[str] = ()
     # None counts every row in full.
     usage: Usage | None = None
+    # For a second round: makes its plan from the outputs of this one's rows.
+    follow_up: "Callable[[Sequence[Arrays]], Plan] | None" = None
 
     @property
     def tokens(self) -> int:

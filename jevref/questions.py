@@ -1,6 +1,6 @@
 """Typed questions: the forms in which callers give them, and the one form that families read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, cast, get_args
 
@@ -75,8 +75,21 @@ class Question:
         criteria = self.fields.get("criteria")
         return criteria if isinstance(criteria, dict) else {}
 
+    def described(self, separator: str, render: Callable[[Json], str] = as_text) -> list[str]:
+        """Each option as its key, then any description that is neither null nor empty."""
+        return [
+            key if text in (None, "") else f"{key}{separator}{render(text)}"
+            for key, text in self.options.items()
+        ]
 
-def parse_questions(questions: object, copier: JsonCopier) -> list[Question]:
+    def descriptions_or_keys(self) -> list[str]:
+        """Each option as its description, or as its key where that is null or empty."""
+        return [key if text in (None, "") else as_text(text) for key, text in self.options.items()]
+
+
+def parse_questions(
+    questions: object, copier: JsonCopier, default_type: QuestionType | None
+) -> list[Question]:
     """Read an object of name to question, or a list, whose positions become the names."""
     listed = isinstance(questions, list | tuple)
     if isinstance(questions, list | tuple):
@@ -95,6 +108,9 @@ def parse_questions(questions: object, copier: JsonCopier) -> list[Question]:
         for name, question in questions.items()
     }
     copied = cast(dict[str, Json], copier.copy(wire, "questions"))
+    for fields in copied.values():
+        if default_type and isinstance(fields, dict) and "instructions" in fields:
+            fields.setdefault("type", default_type)
     return [_parse_question(name, fields, listed) for name, fields in copied.items()]
 
 

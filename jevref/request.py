@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from jevref.errors import RequestError
-from jevref.questions import Question, parse_questions
+from jevref.questions import Question, QuestionType, parse_questions
 from jevref.values import Json, JsonCopier, kind_of, refuse_misspelt
 
 # The fields in which the protocol's dialects carry images.
@@ -18,7 +18,9 @@ class Request:
     options: dict[str, Json]
 
 
-def parse_request(body: object, family_options: Collection[str] = ()) -> Request:
+def parse_request(
+    body: object, family_options: Collection[str] = (), default_type: QuestionType | None = None
+) -> Request:
     """Check and copy a request. Other fields, such as `id` and `model`, are passed over."""
     if not isinstance(body, Mapping):
         raise RequestError(
@@ -34,6 +36,6 @@ def parse_request(body: object, family_options: Collection[str] = ()) -> Request
     copier = JsonCopier()
     return Request(
         state=copier.copy(body["state"], "state"),
-        questions=parse_questions(body["questions"], copier),
+        questions=parse_questions(body["questions"], copier, default_type),
         options={name: copier.copy(body[name], name) for name in family_options if name in body},
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jevref.errors import RequestError
-from jevref.questions import MAX_OPTIONS, MAX_QUESTIONS, WIRE_FIELDS, Question
+from jevref.questions import MAX_OPTIONS, MAX_QUESTIONS, WIRE_FIELDS, Question, QuestionType
 from jevref.request import Request
 from jevref.values import Json, kind_of
 
@@ -27,12 +27,16 @@ class Rules:
     levels: Bounds = (1, MAX_OPTIONS)
     state: Kinds = ANYTHING
     instructions: Kinds = ANYTHING
-    description: Kinds = ANYTHING  # of a choice's option or a noul's side
+    description: Kinds = ANYTHING  # of a choice's option
+    side: Kinds = ANYTHING  # of a noul
     level: Kinds = ANYTHING
     blank_instructions: bool = True
     listed_keys: bool = False  # a choice's criteria may be a list of keys
     unknown_sides: bool = False  # a noul's criteria may have keys besides true and false
     unknown_fields: bool = True
+    empty_names: bool = True  # of questions
+    empty_keys: bool = True
+    default_type: QuestionType | None = None
 
     def check(self, request: Request) -> None:
         """Raise a RequestError for the first rule that `request` breaks."""
@@ -46,6 +50,8 @@ class Rules:
                 self._check_options(question)
 
     def _check_question(self, question: Question) -> None:
+        if not (question.name or self.empty_names):
+            raise RequestError("questions has an empty name. Name every question.")
         unknown = [name for name in question.fields if name not in WIRE_FIELDS]
         if unknown and not self.unknown_fields:
             raise RequestError(f"{question.path} has the unknown field {unknown[0]!r}. Remove it.")
@@ -57,7 +63,7 @@ class Rules:
     def _check_sides(self, question: Question) -> None:
         for side, description in question.sides.items():
             if side in question.options:
-                _check_kind(description, self.description, f"{question.path}.criteria.{side}")
+                _check_kind(description, self.side, f"{question.path}.criteria.{side}")
             elif not self.unknown_sides:
                 raise RequestError(
                     f"{question.path}.criteria has the key {side!r}. Use 'true' and 'false'."
@@ -74,6 +80,8 @@ class Rules:
                     f"{path} is a list. Give an object of key to description or null, "
                     "or call the list 'options'."
                 )
+        if "" in question.options and not self.empty_keys:
+            raise RequestError(f"{path} has an empty key. Name every option.")
         _check_count(len(question.options), bounds, question.path, noun)
         for key, description in question.options.items():
             _check_kind(description, kinds, f"{path}.{key}")
@@ -91,6 +99,12 @@ def check_length(tokens: int, limit: int, what: str, remedy: str) -> None:
         raise RequestError(f"{what} has {tokens:,} tokens, and the limit is {limit:,}. {remedy}")
 
 
+def cut_state(tokens: int, kept: int, end: str = "first", question: Question | None = None) -> str:
+    """What `Plan.cuts` says of a state."""
+    whose = f" for {question.path}" if question else ""
+    return f"state was cut from {tokens:,} tokens to its {end} {kept:,}{whose}."
+
+
 def _check_kind(value: Json, kinds: Kinds, path: str) -> None:
     if kind_of(value) not in kinds:
         raise RequestError(f"{path} is {kind_of(value)}. This model takes {' or '.join(kinds)}.")
@@ -99,8 +113,9 @@ def _check_kind(value: Json, kinds: Kinds, path: str) -> None:
 def _check_count(count: int, bounds: Bounds, path: str, noun: str) -> None:
     fewest, most = bounds
     if not fewest <= count <= most:
-        remedy = "Add more." if count < fewest else "Give fewer at a time."
+        takes = f"exactly {most}" if fewest == most else f"{fewest} to {most:,}"
+        remedy = "Add more." if count < fewest else "Give fewer."
         counted = noun.removesuffix("s") if count == 1 else noun
         raise RequestError(
-            f"{path} has {count:,} {counted}, and this model takes {fewest} to {most:,}. {remedy}"
+            f"{path} has {count:,} {counted}, and this model takes {takes}. {remedy}"
         )

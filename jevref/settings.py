@@ -1,14 +1,53 @@
 """What a family's prompt and answer need to know of a checkpoint. An export stores it as JSON."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
 
+from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError, validated
 from jevref.questions import QUESTION_TYPES, QuestionType
 
 Temperature = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class Sourced:
+    value: Any
+    origin: str
+
+
+class ConfigFile(BaseModel):
+    """One of a checkpoint's own files. A subclass names the keys that matter, with defaults."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, protected_namespaces=())
+
+    _file: str
+    _place: str
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint, file: str, content: object = None) -> Self:
+        """Check a JSON file, or the `content` that was read from a file of another kind."""
+        place = f"{checkpoint}/{file}"
+        config = validated(cls, checkpoint.json(file) if content is None else content, place)
+        config._file, config._place = file, place
+        return config
+
+    def source(self, key: str, value: Any = None) -> Sourced:
+        """The value of `key`, or a `value` made from it, with its origin."""
+        present = key in self.model_fields_set
+        origin = f"{self._file}: {key}" if present else f"the default, as {self._file} has no {key}"
+        return Sourced(getattr(self, key) if value is None else value, origin)
+
+    def require(self, key: str, *implemented: Any) -> None:
+        """Refuse a variant that would change answers and is not implemented."""
+        if (value := getattr(self, key)) not in implemented:
+            raise CheckpointError(
+                f"{self._place} has {key} = {value!r}, and jevref implements only "
+                f"{' or '.join(map(repr, implemented))}. Use the maker's runtime."
+            )
 
 
 class Settings(BaseModel):
@@ -25,6 +64,8 @@ class Settings(BaseModel):
     position_limit: PositiveInt
     # One number stands for the same at every type.
     temperature: dict[QuestionType, Temperature] = dict.fromkeys(QUESTION_TYPES, 1.0)
+    # The file and key behind each setting that has one. The others are the family's own.
+    origins: dict[str, str] = {}
 
     @field_validator("temperature", mode="before")
     @classmethod
@@ -34,9 +75,12 @@ class Settings(BaseModel):
         return dict.fromkeys(QUESTION_TYPES, value)
 
     @classmethod
-    def checked(cls, origin: str, /, **fields: Any) -> Self:
-        """Build settings from values that `origin` gave, and blame it for any fault."""
-        return validated(cls, fields, origin)
+    def gather(cls, checkpoint: object, /, **fields: Any) -> Self:
+        """Build a checkpoint's settings, and note where each `Sourced` one came from."""
+        sourced = {name: one for name, one in fields.items() if isinstance(one, Sourced)}
+        values = fields | {name: one.value for name, one in sourced.items()}
+        origins = {name: one.origin for name, one in sourced.items()}
+        return validated(cls, {**values, "origins": origins}, checkpoint)
 
     def adjusted(self, changes: Mapping[str, Any]) -> Self:
         """These settings with a caller's changes. Types without a new temperature keep theirs."""
@@ -48,7 +92,8 @@ class Settings(BaseModel):
         fields = {**dict(self), **changes}
         if isinstance(changes.get("temperature"), Mapping):
             fields["temperature"] = {**self.temperature, **changes["temperature"]}
-        settings = self.checked("the options given", **fields)
+        fields["origins"] = self.origins | dict.fromkeys(changes, "the caller")
+        settings = validated(type(self), fields, "the options given")
         if "max_length" in changes and settings.max_length > self.position_limit:
             raise CheckpointError(
                 f"max_length is {settings.max_length:,}, and this model has "

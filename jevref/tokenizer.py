@@ -1,6 +1,7 @@
 """Text to token ids, such that users' text never becomes a control token."""
 
 import json
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tokenizers
+from numpy.typing import NDArray
 
 from jevref.errors import CheckpointError, reading
 from jevref.plan import Tokens
@@ -19,6 +22,26 @@ class Control:
     """A control token that a prompt means as one. Plain strings are only ever text."""
 
     name: str
+
+
+Part = str | Control
+
+
+def spelling(*parts: Part) -> str:
+    return "".join(part.name if isinstance(part, Control) else part for part in parts)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Tokens, and the characters at which each starts and ends."""
+
+    ids: Tokens
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+    def tokens_before(self, character: int) -> int:
+        """How many tokens hold any of the text before that character."""
+        return int(self.starts.searchsorted(character))
 
 
 class Tokenizer:
@@ -49,6 +72,11 @@ class Tokenizer:
     def control_tokens(self) -> list[str]:
         return list(self._controls)
 
+    @cached_property
+    def control_pattern(self) -> re.Pattern[str]:
+        longest_first = sorted(self._controls, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
     def token_id(self, token: str) -> int:
         token_id = self._stock.token_to_id(token)
         if token_id is None:
@@ -57,21 +85,38 @@ class Tokenizer:
             )
         return token_id
 
-    def encode(self, *parts: str | Control) -> Tokens:
+    def trusted(self, text: str) -> list[Part]:
+        """A prompt's own text as parts, with the control tokens that it spells marked as such."""
+        pieces = self.control_pattern.split(text)
+        return [Control(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+    def encode(self, *parts: Part) -> Tokens:
         """Encode the parts as one string, with no tokens added around it."""
-        text = "".join(part.name if isinstance(part, Control) else part for part in parts)
-        ids = _encode(self._stock, text)
+        return tuple(self._encode(parts)[0].ids)
+
+    def encode_with_offsets(self, *parts: Part) -> Encoded:
+        encoding, spellings = self._encode(parts)
+        offsets = np.array(encoding.offsets, dtype=np.int64).reshape(-1, 2)
+        # The offsets are into the string that was encoded, where a control token may be longer.
+        encoded = np.cumsum([0, *map(len, spellings)])
+        given = np.cumsum([0, *(len(spelling(part)) for part in parts)])
+        starts, ends = (offsets - (encoded - given)[encoded.searchsorted(offsets, "right") - 1]).T
+        return Encoded(tuple(encoding.ids), starts, ends)
+
+    def _encode(self, parts: Sequence[Part]) -> tuple[tokenizers.Encoding, list[str]]:
+        spellings = list(map(spelling, parts))
+        encoding = self._stock.encode("".join(spellings), add_special_tokens=False)
         meant = [self._controls[part.name] for part in parts if isinstance(part, Control)]
-        if [token_id for token_id in ids if token_id in self._control_ids] == meant:
-            return ids
+        if [token_id for token_id in encoding.ids if token_id in self._control_ids] == meant:
+            return encoding, spellings
         return self._guarded.encode(parts)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._stock.decode(ids, skip_special_tokens=False)
 
-    def pair_template(self) -> list[tuple[int | None, int]]:
-        """(id, token type) for each place in the encoding of a pair; None stands for a text."""
-        pair = self._stock.encode("a", "b")
+    def template(self, texts: int) -> list[tuple[int | None, int]]:
+        """(id, token type) for each place in the encoding of one text or two. None is a text."""
+        pair = self._stock.encode(*"ab"[:texts])
         places: list[tuple[int | None, int]] = []
         previous = None
         for token_id, type_id, text in zip(pair.ids, pair.type_ids, pair.sequence_ids, strict=True):
@@ -107,9 +152,9 @@ class _GuardedTokenizer:
         self._rename_in_model(spec["model"])
         self._tokenizer = _build(json.dumps(spec))
 
-    def encode(self, parts: Sequence[str | Control]) -> Tokens:
-        text = "".join(self._aliases[p.name] if isinstance(p, Control) else p for p in parts)
-        return _encode(self._tokenizer, text)
+    def encode(self, parts: Sequence[Part]) -> tuple[tokenizers.Encoding, list[str]]:
+        spellings = [self._aliases[p.name] if isinstance(p, Control) else p for p in parts]
+        return self._tokenizer.encode("".join(spellings), add_special_tokens=False), spellings
 
     def _alias(self, token: str) -> str:
         return self._aliases.get(token, token)
@@ -136,7 +181,3 @@ def _build(definition: str) -> tokenizers.Tokenizer:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
-
-
-def _encode(tokenizer: tokenizers.Tokenizer, text: str) -> Tokens:
-    return tuple(tokenizer.encode(text, add_special_tokens=False).ids)

@@ -83,6 +83,15 @@ def as_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def compact_json(value: Json, sort_keys: bool = False) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+
+
+def as_sorted_text(value: Json) -> str:
+    """A string as it is; anything else as JSON without spaces, with its keys sorted."""
+    return value if isinstance(value, str) else compact_json(value, sort_keys=True)
+
+
 def kind_of(value: object) -> str:
     """What to call a value's type in a message."""
     match value:

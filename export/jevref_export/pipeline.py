@@ -23,10 +23,10 @@ from jevref.manifest import (
     sha256_of,
 )
 from jevref_export import graphs
-from jevref_export.attention import lower_attention
 from jevref_export.calibration import load_calibration
 from jevref_export.folder import Destination
 from jevref_export.int8.search import fit_int8
+from jevref_export.loops import lower_loops
 from jevref_export.trace import trace
 from jevref_verify.compare import Comparison, Reference
 from jevref_verify.fixtures import Fixture, Fixtures, load_fixtures
@@ -104,7 +104,7 @@ def export(
         traced = trace(decider)
 
         def write(precision: str, graph: ir.Model) -> None:
-            lower_attention(graph)
+            lower_loops(graph)
             graphs.save(graph, draft / planned[precision].file, draft / planned[precision].weights)
 
         def try_int8(graph: ir.Model) -> Decider:

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnx_ir.passes import common
 from torch import Tensor, nn
 
 from jevref.decider import Decider
-from jevref.errors import CheckpointError, first_line
+from jevref.errors import CheckpointError, RequestError, first_line
 from jevref.network import Network
 from jevref.packing import network_inputs
 from jevref.plan import Arrays, Row
@@ -22,6 +22,7 @@ from jevref_export.graphs import OPSET, add_weight, prune
 # A weight in the graph is named this, then as in the network, then TRANSPOSED if it was.
 WEIGHT_PREFIX = "network."
 TRANSPOSED = ".T"
+_LONG_STATES = (2500, 300)  # words: the first that the model takes
 
 
 class _Positional(nn.Module):
@@ -37,7 +38,7 @@ class _Positional(nn.Module):
 
 
 def trace(decider: Decider) -> ir.Model:
-    """The network as a graph that shares its weights. Block attention is not lowered yet."""
+    """The network as a graph that shares its weights. jevref's operators are not lowered yet."""
     small, large = _example(decider, size=2), _example(decider, size=3)
     # Whatever differs between the two examples is left free. DYNAMIC fails rather than freeze it.
     free_axes = tuple(
@@ -77,11 +78,16 @@ def trace(decider: Decider) -> ir.Model:
 def _example(decider: Decider, size: int) -> Arrays:
     """Inputs in which every count grows with `size`, and none is 1, which a trace would freeze."""
     question = {"type": "choice", "criteria": dict.fromkeys("abcdefgh"[: 2 * size])}
-    rows: list[Row] = []
-    for request in range(size):
-        questions = {str(i): {**question, "instructions": f"{i}?"} for i in range(size)}
-        state = " ".join([str(request)] * (3 * size + request))
-        rows += decider.plan({"state": state, "questions": questions})[1].rows
+    questions = {str(index): {**question, "instructions": f"{index}?"} for index in range(size)}
+
+    def rows_for(word: int, count: int) -> Sequence[Row]:
+        return decider.plan({"state": f"{word} " * count, "questions": questions})[1].rows
+
+    rows = [row for request in range(size) for row in rows_for(request, 3 * size + request)]
+    for words in _LONG_STATES if size > 2 else ():  # some inputs exist only for a long state
+        with suppress(RequestError):
+            rows += rows_for(size, words)
+            break
     return network_inputs(rows, decider.backend.layout)
 
 

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from jevref.cli.decide import decide
+from jevref.cli.inspect import info, models
 from jevref.cli.options import COULD_NOT_RUN
 from jevref.errors import JevrefError
 
@@ -35,7 +36,8 @@ def main() -> None:
 def _app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
-    app.command()(decide)
+    for command in (decide, info, models):
+        app.command()(command)
     for point in sorted(entry_points(group="jevref.commands"), key=lambda point: point.name):
         app.command(point.name)(point.load())
     return app

@@ -62,6 +62,10 @@ def decide(
     max_length: Annotated[int | None, _running(help="Tokens in one row.")] = None,
     truncate: Annotated[bool, _running(help="Cut text that is too long, or refuse it.")] = True,
     temperature: Annotated[float | None, _running(help="In place of the model's own.")] = None,
+    calibration: Annotated[
+        str | None, _running(help="A JSON file whose per_kind has a temperature for each type.")
+    ] = None,
+    base: Annotated[str | None, _running(help="Another base for an adapter or head.")] = None,
     hypothesis_template: Annotated[
         str | None, _running(help="For nli: how an {option} becomes a hypothesis.")
     ] = None,
@@ -76,7 +80,8 @@ def decide(
         )
     questions = _questions(question, option, kind, questions_file)
     if questions is not None:
-        parse_request({"state": state, "questions": questions})  # before the model is loaded
+        # Before the model is loaded, so as leniently as any family reads it.
+        parse_request({"state": state, "questions": questions}, default_type="noul")
     elif state is not None:
         raise JevrefError("--state needs something to decide. Add --question, or --questions FILE.")
     refuse_overwriting(output_file, input_file, questions_file)
@@ -97,6 +102,8 @@ def decide(
             max_length=max_length,
             truncate=truncate,
             temperature=temperature,
+            calibration=calibration,
+            base=base,
             hypothesis_template=hypothesis_template,
         )
         refused = _answer(decider, entries, questions, output, from_file=bool(input_file))

@@ -1,8 +1,9 @@
-"""Answers as bars, for a terminal."""
+"""Answers as bars and facts as tables, for a terminal."""
 
 import re
 from typing import Any, TextIO
 
+from rich import box
 from rich.bar import Bar
 from rich.console import Console
 from rich.table import Table
@@ -11,6 +12,7 @@ from rich.text import Text
 from jevref.values import as_text
 
 _BAR_WIDTH = 24
+_CELL = 200  # characters; a pipe gets the whole value
 _TERMINAL_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -32,6 +34,16 @@ def show(record: dict[str, Any], stream: TextIO) -> None:
         confidence = _text(f"  confidence {answer['confidence']:.2f}", "dim")
         console.print(_text(f"{name}: {verdict}", "bold") + confidence)
         console.print(_bars(answer))
+
+
+def show_table(headings: list[str], rows: list[list[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        texts = map(as_text, row)
+        table.add_row(*(_text(t if len(t) <= _CELL else f"{t[:_CELL]}...") for t in texts))
+    Console().print(table)
 
 
 def _bars(answer: dict[str, Any]) -> Table:

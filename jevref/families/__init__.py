@@ -13,6 +13,7 @@ from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError
 from jevref.plan import Arrays, Plan
 from jevref.request import Request
+from jevref.rules import Rules
 from jevref.settings import Settings
 from jevref.tokenizer import Tokenizer
 
@@ -27,10 +28,12 @@ class Family(Generic[S]):
     # Whether a checkpoint's files are this family's.
     detect: Callable[[Checkpoint], bool]
     settings: type[S]
+    # Checked before the prompt sees a request.
+    rules: Rules
     prompt: Callable[[Request, S, Tokenizer], Plan]
-    # Gets the outputs of every row so far. It may return a further plan, for another round.
-    answer: Callable[[Request, Sequence[Arrays], S], dict[str, Answer] | Plan]
-    # The module with `load(checkpoint, placement) -> Loaded`, imported when torch is needed.
+    # Gets one line of the network's outputs for each row of the plan, and of any follow-up.
+    answer: Callable[[Request, Sequence[Arrays], S], dict[str, Answer]]
+    # A module like `jevref.network.NetworkModule`, imported when torch is needed.
     network: str
     # The keywords of `decide` that reach the prompt as `request.options`.
     request_options: tuple[str, ...] = ()

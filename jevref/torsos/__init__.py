@@ -2,25 +2,33 @@
 
 from typing import Any
 
-from jevref.torsos.base import PlainTorso, Torso, plain_layout, rotary_depends_on_length
+from jevref.torsos.base import Attention, PackedTorso, Torso
+from jevref.torsos.gemma4 import Gemma4Torso
 from jevref.torsos.llama import LlamaTorso
 from jevref.torsos.modernbert import ModernBertTorso
+from jevref.torsos.plain import PlainTorso, plain_layout, rotary_depends_on_length
+from jevref.torsos.qwen3_5 import Qwen35Torso
 
 __all__ = ["Torso", "can_pack", "make_torso", "plain_layout"]
 
-_PACKED: dict[str, type[Torso]] = {
+_PACKED: dict[str, type[PackedTorso]] = {
+    "gemma4_text": Gemma4Torso,
+    "gemma4_unified_text": Gemma4Torso,
     "llama": LlamaTorso,
     "modernbert": ModernBertTorso,
+    "qwen2": LlamaTorso,
     "qwen3": LlamaTorso,
+    "qwen3_5_text": Qwen35Torso,
 }
 
 
-def can_pack(model: Any) -> bool:
-    """Whether a transformers model has a packed path."""
-    return model.config.model_type in _PACKED and not rotary_depends_on_length(model.config)
+def can_pack(config: Any) -> bool:
+    """Whether a text model with this transformers config has a packed path."""
+    torso = _PACKED.get(config.model_type)
+    return torso is not None and torso.covers(config) and not rotary_depends_on_length(config)
 
 
-def make_torso(model: Any, *, causal: bool, plain: bool) -> Torso:
-    """Wrap a transformers base model. `causal` says whether all of its layers are."""
-    torso = _PACKED[model.config.model_type] if can_pack(model) and not plain else PlainTorso
-    return torso(model, causal)
+def make_torso(model: Any, attention: Attention, plain: bool) -> Torso:
+    """Wrap a transformers base model."""
+    packed = can_pack(model.config) and not plain
+    return (_PACKED[model.config.model_type] if packed else PlainTorso)(model, attention)

@@ -1,21 +1,30 @@
-"""What every torso offers, and the plain path that serves any architecture."""
+"""What every torso offers."""
 
-from typing import Any
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
 from jevref.network import Tensors
 from jevref.packing import Layout
+from jevref.torsos.ops import Queries
+
+# "causal": a decoder as it comes. "whole": an encoder as it comes, on rows of one segment.
+# "segments": attention runs both ways within a segment, which also sees those before it.
+Attention = Literal["causal", "whole", "segments"]
 
 
 class Torso(nn.Module):
     """A transformers base model, with its own weights and names under `model`."""
 
-    def __init__(self, model: Any, causal: bool) -> None:
+    layout: Layout
+
+    def __init__(self, model: Any, attention: Attention) -> None:
         super().__init__()
         self.model = model
-        self.architecture: str = model.config.model_type
-        self.layout = Layout(packed=True, causal=causal)
+        self.attention = attention
 
     def forward(self, inputs: Tensors, every_token: bool = False) -> Tensor:
         """Hidden states after the final norm: [reads, width].
@@ -24,31 +33,51 @@ class Torso(nn.Module):
         """
         raise NotImplementedError
 
+    def taps(self, inputs: Tensors, layers: Sequence[int]) -> list[Tensor]:
+        """The raw residual stream as it leaves each of `layers`: [reads, width] each."""
+        raise NotImplementedError
 
-class PlainTorso(Torso):
-    """transformers' own forward, on whole rows padded on the right."""
+    def keep_layers(self, count: int) -> None:
+        """Drop the later layers and the final norm, for a head that reads only taps."""
+        self.model.layers = self.model.layers[:count]
+        self.model.norm = nn.Identity()
 
-    def __init__(self, model: Any, causal: bool) -> None:
-        super().__init__(model, causal)
-        model.config.use_cache = False
-        self.layout = plain_layout(model.config, causal)
+
+class PackedTorso(Torso):
+    """Drives the submodules of `model` over a pack. An architecture writes the two methods."""
+
+    def __init__(self, model: Any, attention: Attention) -> None:
+        super().__init__(model, attention)
+        self.layout = Layout(packed=True, causal=attention == "causal")
+
+    @staticmethod
+    def covers(config: Any) -> bool:
+        """Whether this variant of the architecture is implemented."""
+        return True
+
+    def layer_outputs(self, inputs: Tensors, schedule: list[Queries]) -> Iterator[Tensor]:
+        """The residual stream after each layer, [1, that layer's queries, width]."""
+        raise NotImplementedError
+
+    def final_norm(self, hidden: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def schedule(self, inputs: Tensors, every_token: bool) -> list[Queries]:
+        """The tokens that each layer computes."""
+        return Queries.per_layer(inputs, len(self.model.layers), every_token)
 
     def forward(self, inputs: Tensors, every_token: bool = False) -> Tensor:
-        hidden = self.model(
-            input_ids=inputs["input_ids"], attention_mask=inputs["attention_mask"]
-        ).last_hidden_state
-        return hidden if every_token else hidden.flatten(0, 1)[inputs["reads"]]
+        [last] = deque(self.layer_outputs(inputs, self.schedule(inputs, every_token)), maxlen=1)
+        hidden = self.final_norm(last)
+        return hidden if every_token else hidden[0]
 
-
-def plain_layout(config: Any, causal: bool) -> Layout:
-    pad_id = getattr(config, "pad_token_id", None)
-    if rotary_depends_on_length(config):
-        return Layout(packed=False, causal=causal, pad_id=None)
-    return Layout(packed=False, causal=causal, pad_id=max(pad_id or 0, 0))
-
-
-def rotary_depends_on_length(config: Any) -> bool:
-    """Whether the longest row in a pass sets the rotary frequencies of all its rows."""
-    rotary = getattr(config, "rope_parameters", None) or {}
-    per_layer_type = [value for value in rotary.values() if isinstance(value, dict)]
-    return any(one.get("rope_type") in ("dynamic", "longrope") for one in [rotary, *per_layer_type])
+    def taps(self, inputs: Tensors, layers: Sequence[int]) -> list[Tensor]:
+        schedule = self.schedule(inputs, every_token=False)
+        tapped = {}
+        for index, hidden in enumerate(self.layer_outputs(inputs, schedule)):
+            if index in layers:
+                whole = schedule[index].indices is None
+                tapped[index] = (
+                    torch.index_select(hidden[0], 0, inputs["reads"]) if whole else hidden[0]
+                )
+        return [tapped[index] for index in layers]

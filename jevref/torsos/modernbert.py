@@ -1,32 +1,31 @@
 """ModernBERT: attention both ways, in global and sliding layers with rotary bases of their own."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
 
 from jevref.network import Tensors
-from jevref.torsos.base import Torso
+from jevref.torsos.base import PackedTorso
 from jevref.torsos.ops import Queries, Reach, Rotary, attend
 
 
-class ModernBertTorso(Torso):
-    def forward(self, inputs: Tensors, every_token: bool = False) -> Tensor:
+class ModernBertTorso(PackedTorso):
+    def layer_outputs(self, inputs: Tensors, schedule: list[Queries]) -> Iterator[Tensor]:
         model, kinds = self.model, self.model.config.layer_types
         hidden = model.embeddings(inputs["input_ids"])  # [1, tokens, width]
-        rotary = {
-            kind: Rotary.of(model.rotary_emb, hidden, inputs["positions"][None], kind)
-            for kind in sorted(set(kinds))
-        }
+        rotary = Rotary.by_layer_type(model, hidden, inputs)
         half_window = model.config.local_attention // 2
         reach = {"full_attention": Reach(), "sliding_attention": Reach(half_window, half_window)}
-        schedule = Queries.per_layer(inputs, len(model.layers), every_token)
         for layer, kind, queries in zip(model.layers, kinds, schedule, strict=True):
             normed = layer.attn_norm(hidden)
             attended = _attention(layer.attn, normed, rotary[kind], queries, reach[kind])
             hidden = queries.select(hidden) + attended
             hidden = hidden + layer.mlp(layer.mlp_norm(hidden))
-        hidden = model.final_norm(hidden)
-        return hidden if every_token else hidden[0]
+            yield hidden
+
+    def final_norm(self, hidden: Tensor) -> Tensor:
+        return self.model.final_norm(hidden)
 
 
 def _attention(

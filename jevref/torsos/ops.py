@@ -12,8 +12,9 @@ from torch.nn import functional
 
 from jevref.network import Tensors
 
-# The exporter turns this operator into a loop over blocks.
+# The exporter turns these operators into loops.
 BLOCK_ATTENTION = "jevref::BlockAttention"
+SPAN_MEAN = "jevref::SpanMean"
 UNLIMITED = 2**30
 
 
@@ -24,8 +25,13 @@ class Reach:
     behind: int = UNLIMITED
     ahead: int = UNLIMITED
 
+    @classmethod
+    def causal(cls, window: int | None) -> "Reach":
+        """A window counts the token itself."""
+        return cls(behind=window - 1 if window else UNLIMITED, ahead=0)
 
-CAUSAL = Reach(ahead=0)
+
+CAUSAL = Reach.causal(None)
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Queries:
         return cls(inputs["read_blocks"], inputs["paths"], positions, reads)
 
     @classmethod
-    def per_layer(cls, inputs: Tensors, layers: int, every_token: bool) -> list["Queries"]:
+    def per_layer(cls, inputs: Tensors, layers: int, every_token: bool = False) -> list["Queries"]:
         """Nothing attends to a last layer's output, so it is needed only where it is read."""
         last = cls.everywhere(inputs) if every_token else cls.at_reads(inputs)
         return [cls.everywhere(inputs)] * (layers - 1) + [last]
@@ -153,6 +159,11 @@ class Rotary:
         half = cos.shape[-1] // 2
         return cls(cos[..., :half].contiguous(), sin[..., :half].contiguous())
 
+    @classmethod
+    def by_layer_type(cls, model: Any, hidden: Tensor, inputs: Tensors) -> dict[str, "Rotary"]:
+        kinds, positions = sorted(set(model.config.layer_types)), inputs["positions"][None]
+        return {kind: cls.of(model.rotary_emb, hidden, positions, kind) for kind in kinds}
+
     def at(self, queries: Queries) -> "Rotary":
         return Rotary(queries.select(self.cos), queries.select(self.sin))
 
@@ -176,3 +187,29 @@ def rms_norm(tokens: Tensor, weight: Tensor, eps: float) -> Tensor:
     if size == width:
         return functional.rms_norm(tokens, (size,), weight, eps)
     return functional.rms_norm(tokens.reshape(-1, size), (size,), weight, eps).view(1, -1, width)
+
+
+def of_owners(of_questions: Tensor, owners: Tensor) -> Tensor:
+    """From [rows, questions, width] to [rows, options, width], by each option's question."""
+    return of_questions.gather(1, owners[..., None].expand(-1, -1, of_questions.shape[2]))
+
+
+def span_means(table: Tensor, inputs: Tensors, name: str, tokens: Tensor | None = None) -> Tensor:
+    """[rows, spans, width]: the mean of `table` [reads, width] over each span called `name`.
+
+    The input `name` lists the reads of all the spans, and `<name>_bounds` cuts that list up.
+    `tokens` takes the place of that list for another table. An empty span gives zeros.
+    """
+    tokens = inputs[name] if tokens is None else tokens
+    bounds, shape = inputs[f"{name}_bounds"], (*inputs[f"{name}_mask"].shape, table.shape[1])
+    if torch.compiler.is_exporting():
+        means = torch.onnx.ops.symbolic(
+            SPAN_MEAN,
+            (table, tokens, bounds),
+            dtype=table.dtype,
+            shape=(shape[0] * shape[1], shape[2]),
+            version=1,
+        )
+    else:
+        means = functional.embedding_bag(tokens, table, bounds, include_last_offset=True)
+    return means.view(shape)

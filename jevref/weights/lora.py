@@ -1,14 +1,15 @@
 """Merging a peft LoRA into its base model, one weight at a time and in fp32."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError
 from jevref.weights.tensors import read_safetensors, require_match
+from jevref.weights.text_model import read_text_model
 
 _PREFIX = "base_model.model."
 # peft options under which the update is not scale * B A. Any others bring tensors of their own,
@@ -32,27 +33,56 @@ _UNSUPPORTED = (
 _PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
 
 
-def merge_lora(model: nn.Module, adapter: Checkpoint) -> None:
-    """Add the adapter's updates to `model`, which is what peft wrapped when it was trained."""
+class Update(NamedTuple):
+    """`up @ down` is added to a weight."""
+
+    up: Tensor
+    down: Tensor
+
+
+def merge_lora(
+    model: nn.Module, adapter: Checkpoint, output: Tensor | None = None
+) -> Update | None:
+    """Add the adapter's updates to a base model.
+
+    An adapter may also change the output matrix, if that is given. This update is returned
+    rather than merged, since the matrix may be the embeddings too.
+    """
     config = adapter.json("adapter_config.json")
     rank, scale = _rank_and_scale(config, adapter)
     tensors = read_safetensors(adapter, "adapter_model.safetensors")
-    missing, misshapen = [], []
-    for name, module in model.named_modules():
-        keys = [f"{_PREFIX}{name}.lora_{side}.weight" for side in "AB"]
-        if not isinstance(module, nn.Linear):
-            continue
+    # What stands before "layers." depends on the class that peft wrapped.
+    prefix = next((name.partition("layers.")[0] for name in tensors if "layers." in name), _PREFIX)
+    missing: list[str] = []
+    misshapen: list[str] = []
+
+    def take(name: str, weight: Tensor) -> Update | None:
+        keys = [f"{name}.lora_{side}.weight" for side in "AB"]
         if absent := [key for key in keys if key not in tensors]:
             if len(absent) == 1 or _is_target(name, config):
-                missing += absent
-            continue
+                missing.extend(absent)
+            return None
         down, up = (tensors.pop(key).float() for key in keys)
-        if (down.shape, up.shape) != ((rank, module.in_features), (module.out_features, rank)):
-            misshapen += keys
-            continue
-        merged = torch.addmm(module.weight.detach().float(), up, down, alpha=scale)
-        module.weight = nn.Parameter(merged.to(module.weight.dtype))
+        if (down.shape, up.shape) != ((rank, weight.shape[1]), (weight.shape[0], rank)):
+            misshapen.extend(keys)
+            return None
+        return Update(scale * up, down)
+
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Linear) and (update := take(prefix + name, module.weight)):
+            merged = torch.addmm(module.weight.detach().float(), update.up, update.down)
+            module.weight = nn.Parameter(merged.to(module.weight.dtype))
+    of_output = None if output is None else take(f"{_PREFIX}lm_head", output)
     require_match(f"{adapter}/adapter_model.safetensors", missing, tensors, misshapen)
+    return of_output
+
+
+def adapted_model(adapter: Checkpoint, base: Checkpoint, dtype: torch.dtype) -> Any:
+    """The text torso of `base`, with the adapter merged in."""
+    adapter.fetch("adapter_config.json", "adapter_model.safetensors")  # before the larger base
+    model = read_text_model(base, dtype)
+    merge_lora(model, adapter)
+    return model
 
 
 def _rank_and_scale(config: dict[str, Any], adapter: Checkpoint) -> tuple[int, float]:

@@ -10,6 +10,8 @@ import transformers
 
 from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError, reading
+from jevref.settings import Sourced
+from jevref.tokenizer import Tokenizer
 from jevref.weights.tensors import require_match
 
 _WEIGHT_FILES = (
@@ -28,6 +30,7 @@ _VOCABULARY_FILES = (
     "sentencepiece.bpe.model",
 )
 _OTHER_TOKENIZER_FILES = (
+    "config.json",  # its model_type can pick the tokenizer's class
     "merges.txt",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -38,19 +41,24 @@ _OTHER_TOKENIZER_FILES = (
 _loading = threading.RLock()
 
 
-def read_config(checkpoint: Checkpoint) -> Any:
-    model_type = checkpoint.json("config.json").get("model_type")
+def read_config(checkpoint: Checkpoint, file: str = "config.json") -> Any:
+    model_type = checkpoint.json(file).get("model_type")
     if model_type not in transformers.CONFIG_MAPPING:
         raise CheckpointError(
             f"{checkpoint} has model_type {model_type!r}, which transformers "
             f"{transformers.__version__} lacks. Upgrade it; jevref runs no code from a checkpoint."
         )
-    with _quietly(checkpoint.folder / "config.json"):
-        return transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    with _quietly(checkpoint.folder / file):
+        return transformers.AutoConfig.from_pretrained(
+            checkpoint.path(file), trust_remote_code=False
+        )
 
 
-def read_tokenizer(checkpoint: Checkpoint) -> Any:
-    """The tokenizer as `AutoTokenizer` builds it, which may differ from its `tokenizer.json`."""
+def read_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, Any]:
+    """The tokenizer as `AutoTokenizer` builds it, which may differ from its `tokenizer.json`.
+
+    transformers' own object comes second, for its template and its named tokens.
+    """
     if not any(map(checkpoint.has, _VOCABULARY_FILES)):
         checkpoint.fetch("tokenizer.json")  # transformers would make up an empty vocabulary
     checkpoint.fetch(*filter(checkpoint.has, _VOCABULARY_FILES + _OTHER_TOKENIZER_FILES))
@@ -63,7 +71,25 @@ def read_tokenizer(checkpoint: Checkpoint) -> Any:
             f"{checkpoint} uses {type(tokenizer).__name__}, which has no tokenizer.json form. "
             "Choose a model that has one."
         )
-    return tokenizer
+    return Tokenizer(tokenizer.backend_tokenizer.to_str()), tokenizer
+
+
+def read_named_tokens(folder: Checkpoint, *roles: str) -> tuple[Tokenizer, dict[str, Sourced]]:
+    """A `tokenizer.json` as it is, and tokens such as "cls_token" by the names beside it.
+
+    The ids in some encoders' own configs are wrong.
+    """
+    tokenizer = Tokenizer.from_file(folder.path("tokenizer.json"))
+    named = folder.json("tokenizer_config.json")
+    tokens = {}
+    for role in roles:
+        match named.get(role):
+            case str(token) | {"content": str(token)}:
+                tokenizer.token_id(token)
+                tokens[role] = Sourced(token, "tokenizer_config.json")
+            case _:
+                raise CheckpointError(f"{folder}/tokenizer_config.json lacks {role}. Add it.")
+    return tokenizer, tokens
 
 
 def read_model(

@@ -1,7 +1,7 @@
 """Files of tensors, and filling a module from one."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
@@ -9,6 +9,8 @@ from torch import nn
 
 from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError, reading
+
+Head = TypeVar("Head", bound=nn.Module)
 
 
 def read_safetensors(checkpoint: Checkpoint, file: str) -> dict[str, torch.Tensor]:
@@ -29,8 +31,12 @@ def read_pickle(checkpoint: Checkpoint, file: str) -> dict[str, Any]:
         ) from error
 
 
-def fill(module: nn.Module, tensors: Mapping[str, torch.Tensor], origin: object) -> None:
-    """Give a head its weights, in fp32. The module may have been built on the meta device."""
+def make_head(
+    build: Callable[[], Head], tensors: Mapping[str, torch.Tensor], origin: object
+) -> Head:
+    """Build a head, and give it these weights in fp32."""
+    with torch.device("meta"):
+        module = build()
     wanted = module.state_dict()
     require_match(
         origin,
@@ -39,6 +45,18 @@ def fill(module: nn.Module, tensors: Mapping[str, torch.Tensor], origin: object)
         misshapen=[n for n in wanted if n in tensors and wanted[n].shape != tensors[n].shape],
     )
     module.load_state_dict({name: tensor.float() for name, tensor in tensors.items()}, assign=True)
+    return module
+
+
+def read_head(build: Callable[[], Head], checkpoint: Checkpoint, file: str) -> Head:
+    """`make_head`, for a head that has a safetensors file to itself."""
+    return make_head(build, read_safetensors(checkpoint, file), f"{checkpoint}/{file}")
+
+
+def take_prefixed(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
+    """Remove the tensors under a prefix, and return them without it."""
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors.pop(name) for name in names}
 
 
 def require_match(

@@ -34,7 +34,7 @@ def load_fixtures(fixtures: Fixtures) -> list[Fixture]:
 
 def _checked(body: Any, number: int, origin: object) -> Fixture:
     try:
-        parse_request(body)
+        parse_request(body, default_type="noul")  # as leniently as any family reads it
     except RequestError as error:
         raise JevrefError(f"{origin}, request {number}: {error}") from None
     return {"id": number, **body}

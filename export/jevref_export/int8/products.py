@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from torch import nn
 
-from jevref_export.attention import is_block_attention
+from jevref.torsos.ops import BLOCK_ATTENTION
+from jevref_export.loops import operator
 from jevref_export.trace import TRANSPOSED, WEIGHT_PREFIX
 
 MIN_WIDTH = 16
@@ -62,7 +63,8 @@ def _product(node: ir.Node) -> Product | None:
 def feeding_keys_and_values(graph: ir.Graph, products: list[Product]) -> set[str]:
     """The names of the products that block attention takes its keys and values from."""
     names = {product.output: product.name for product in products}
-    pending = [value for node in graph if is_block_attention(node) for value in node.inputs[1:3]]
+    attention = [node for node in graph if operator(node) == BLOCK_ATTENTION]
+    pending = [value for node in attention for value in node.inputs[1:3]]
     found = set()
     while pending:
         value = pending.pop()

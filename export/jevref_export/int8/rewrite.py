@@ -33,7 +33,6 @@ def rewrite(
 ) -> None:
     """Replace each product that `rounded` names. The others stay in fp32."""
     graph = model.graph
-    model.opset_imports["com.microsoft"] = 1
     places = _first_token_places(graph, first_token.id) if first_token else None
     for number, group in enumerate(groups):
         quantised = None

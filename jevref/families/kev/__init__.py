@@ -2,7 +2,7 @@
 
 from jevref.families import Family
 from jevref.families.kev.answer import answer
-from jevref.families.kev.prompt import plan
+from jevref.families.kev.prompt import RULES, plan
 from jevref.settings import Settings
 
 FAMILY = Family(
@@ -12,6 +12,7 @@ FAMILY = Family(
         and (checkpoint.has("adapter_config.json") or checkpoint.has("config.json"))
     ),
     settings=Settings,
+    rules=RULES,
     prompt=plan,
     answer=answer,
     network=f"{__name__}.network",

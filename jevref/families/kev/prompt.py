@@ -4,6 +4,7 @@ STATE state | QUESTION instructions (OPTION_START text OPTION_END)... DECIDE
 """
 
 import re
+from dataclasses import replace
 
 from jevref.plan import Plan, Row, Tokens, Usage
 from jevref.questions import Question
@@ -16,12 +17,11 @@ from jevref.values import Json
 DELIMITERS = ("<|fim_prefix|>", "<|fim_middle|>", "<|box_start|>", "<|box_end|>", "<|fim_suffix|>")
 MAX_STATE_TOKENS = 65_536
 MAX_ROW_TOKENS = 73_728
-_RULES = Rules(choices=(1, 255), levels=(1, 255), unknown_sides=True)
+RULES = Rules(choices=(1, 255), levels=(1, 255), unknown_sides=True)
 _LOOKS_LIKE_DELIMITER = re.compile(r"<\|([A-Za-z0-9_]+)\|>")
 
 
 def plan(request: Request, settings: Settings, tokenizer: Tokenizer) -> Plan:
-    _RULES.check(request)
     state_id, question_id, start_id, end_id, decide_id = map(tokenizer.token_id, DELIMITERS)
 
     def encode(text: str) -> Tokens:
@@ -40,7 +40,7 @@ def plan(request: Request, settings: Settings, tokenizer: Tokenizer) -> Plan:
         length = len(state) + len(branch)
         what = f"The state with {question.path}"
         check_length(length, settings.max_length, what, "Shorten the state or the question.")
-        reads = {"decide": [length - 1], "options": option_ends}
+        reads = {"question": [length - 1], "options": option_ends}
         rows.append(Row((state, tuple(branch)), reads))
     return Plan(rows, usage=Usage(len(state) + sum(len(row) - len(state) for row in rows)))
 
@@ -66,8 +66,7 @@ def render(value: Json, depth: int = 0) -> str:
 def _option_texts(question: Question) -> list[str]:
     if question.type == "score":
         return [render(level) for level in question.options.values()]
-    names = ["no", "yes"] if question.type == "noul" else list(question.options)
-    return [
-        name if description in (None, "") else f"{name}: {render(description)}"
-        for name, description in zip(names, question.options.values(), strict=True)
-    ]
+    if question.type == "noul":
+        sides = question.options
+        question = replace(question, options={"no": sides["false"], "yes": sides["true"]})
+    return question.described(": ", render)

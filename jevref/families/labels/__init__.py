@@ -6,7 +6,7 @@ from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError
 from jevref.families import Family
 from jevref.families.labels.answer import answer
-from jevref.families.labels.prompt import plan
+from jevref.families.labels.prompt import RULES, plan
 from jevref.families.labels.settings import LabelsSettings
 
 _CHAT_ARCHITECTURES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
@@ -39,6 +39,7 @@ FAMILY = Family(
     name="labels",
     detect=detect,
     settings=LabelsSettings,
+    rules=RULES,
     prompt=plan,
     answer=answer,
     network=f"{__name__}.network",

@@ -1,106 +1,86 @@
 """A chat model whose output matrix is cut down to the rows of the labels."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import torch
 import transformers
-from torch import Tensor, nn
 
 from jevref.chat import ChatTemplate
 from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError, reading
-from jevref.families.labels.prompt import find_labels
+from jevref.families.labels.prompt import MAX_LABELS
 from jevref.families.labels.settings import LabelsSettings
-from jevref.network import Loaded, Network, Placement, Tensors
-from jevref.tokenizer import Tokenizer
+from jevref.heads import LabelHead, LabelNetwork, pick_labels
+from jevref.letters import find_labels
+from jevref.network import Description, Network, Placement, Tensors
+from jevref.settings import Sourced
 from jevref.torsos import can_pack, make_torso, plain_layout
 from jevref.weights.pretrained import read_model, read_tokenizer
+from jevref.weights.text_model import position_limits, read_text_config, read_text_model_and_output
 
 MIN_LABELS = 64
 MAX_ROW_TOKENS = 32_768
 
 
-class LabelHead(nn.Module):
-    """Some rows of an output matrix, applied in fp32."""
-
-    def __init__(self, output: Any, token_ids: Sequence[int]) -> None:
-        super().__init__()
-        rows = torch.tensor(token_ids)
-        self.weight = nn.Parameter(output.weight.detach()[rows].float())
-        bias = getattr(output, "bias", None)
-        self.bias = None if bias is None else nn.Parameter(bias.detach()[rows].float())
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        return nn.functional.linear(hidden.float(), self.weight, self.bias)
-
-
-class PackedLabels(Network):
-    def __init__(self, model: Any, head: LabelHead) -> None:
-        super().__init__()
-        self.torso = make_torso(model.base_model, causal=True, plain=False)
-        self.head = head
-        self.layout, self.architecture = self.torso.layout, self.torso.architecture
-
-    def forward(self, inputs: Tensors) -> Tensors:
-        return _pick(self.head(self.torso(inputs)), inputs)
-
-
 class PlainLabels(Network):
     """The whole stock forward, so that any scale or soft cap on the logits applies."""
 
-    def __init__(self, model: Any, head: LabelHead) -> None:
+    def __init__(self, model: Any, label_ids: list[int]) -> None:
         super().__init__()
-        model.set_output_embeddings(head)
+        output = model.get_output_embeddings()
+        bias = None if output.bias is None else output.bias[label_ids]
+        model.set_output_embeddings(LabelHead(output.weight[label_ids], bias))
         self.model = model
-        self.layout = plain_layout(model.config, causal=True)
-        self.architecture = model.config.model_type
+        self.layout = plain_layout(model.config.get_text_config(), causal=True)
 
     def forward(self, inputs: Tensors) -> Tensors:
         logits = self.model(
             input_ids=inputs["input_ids"], attention_mask=inputs["attention_mask"], use_cache=False
         ).logits
-        return _pick(logits.flatten(0, 1)[inputs["reads"]].float(), inputs)
+        return pick_labels(logits.flatten(0, 1)[inputs["reads"]].float(), inputs)
 
 
-def _pick(logits: Tensor, inputs: Tensors) -> Tensors:
-    """From [reads, all labels] to [rows, options]."""
-    return {"logits": logits[inputs["last"][:, 0]].gather(1, inputs["labels"])}
-
-
-def load(checkpoint: Checkpoint, placement: Placement) -> Loaded:
-    stock = read_tokenizer(checkpoint)
+def describe(checkpoint: Checkpoint) -> Description[LabelsSettings]:
+    if checkpoint.has("adapter_config.json"):
+        raise CheckpointError(
+            f"{checkpoint} has an adapter_config.json, which the labels family would not apply. "
+            "Merge the adapter with peft, and give the merged folder."
+        )
+    config = read_text_config(checkpoint)
+    tokenizer, stock = read_tokenizer(checkpoint)
     if not stock.chat_template:
         raise CheckpointError(
             f"{checkpoint} has no chat template, which the labels family needs. "
             "Choose an instruction-tuned model, or download this one again if it is incomplete."
         )
-    tokenizer = Tokenizer(stock.backend_tokenizer.to_str())
     with reading(f"the chat template of {checkpoint}"):
         template = stock.get_chat_template()
         ChatTemplate(template, tokenizer)
-    labels = find_labels(tokenizer)
+    labels = find_labels(tokenizer, MAX_LABELS, lambda label, id: tokenizer.decode([id]) == label)
     if len(labels) < MIN_LABELS:
         raise CheckpointError(
             f"The tokenizer of {checkpoint} has {len(labels)} of the labels A to ZZ as single "
             f"tokens, and {MIN_LABELS} are needed. Choose another model."
         )
-
-    model = read_model(transformers.AutoModelForCausalLM, checkpoint, placement.dtype)
-    head = LabelHead(model.get_output_embeddings(), list(labels.values()))
-    network = PackedLabels if can_pack(model) and not placement.plain else PlainLabels
-    config = model.config.get_text_config()
-    positions = getattr(config, "max_position_embeddings", None) or MAX_ROW_TOKENS
-    settings = LabelsSettings.checked(
-        str(checkpoint),
-        max_length=min(positions, MAX_ROW_TOKENS),
-        position_limit=positions,
-        chat_template=template,
-        special_tokens={
-            name: token
-            for name, token in stock.special_tokens_map.items()
-            if isinstance(token, str)
-        },
-        labels=list(labels),
+    named = {role: one for role, one in stock.special_tokens_map.items() if isinstance(one, str)}
+    settings = LabelsSettings.gather(
+        checkpoint,
+        **position_limits(config, MAX_ROW_TOKENS),
+        chat_template=Sourced(template, "the tokenizer"),
+        special_tokens=Sourced(named, "the tokenizer"),
+        labels=Sourced(list(labels), "the tokenizer"),
     )
-    return Loaded(network(model, head), tokenizer, settings)
+    return Description(settings, tokenizer, config)
+
+
+def build(
+    checkpoint: Checkpoint, description: Description[LabelsSettings], placement: Placement
+) -> Network:
+    label_ids = [description.tokenizer.encode(label)[0] for label in description.settings.labels]
+    in_safetensors = any(name.endswith(".safetensors") for name in checkpoint.names())
+    if placement.plain or not can_pack(description.config) or not in_safetensors:
+        model = read_model(transformers.AutoModelForCausalLM, checkpoint, placement.dtype)
+        return PlainLabels(model, label_ids)
+    model, output = read_text_model_and_output(checkpoint, placement.dtype)
+    soft_cap = getattr(description.config, "final_logit_softcapping", None)
+    head = LabelHead(output[label_ids], soft_cap=soft_cap)
+    return LabelNetwork(make_torso(model, "causal", plain=False), head)

@@ -4,8 +4,6 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import product
-from string import ascii_uppercase
 
 import orjson
 
@@ -16,7 +14,7 @@ from jevref.plan import Plan, Row, Usage
 from jevref.questions import Question
 from jevref.request import Request
 from jevref.rules import CONTENT, CONTENT_OR_NULL, Rules, check_length
-from jevref.tokenizer import Control, Tokenizer
+from jevref.tokenizer import Part, Tokenizer
 from jevref.values import Json
 
 MAX_LABELS = 255
@@ -27,32 +25,24 @@ INSTRUCTION = (
     "Choose exactly one option and answer with only its label."
 )
 _ROLES = ("system", "user", "assistant", "tool")
-_RULES = Rules(
+RULES = Rules(
     questions=(1, 64),
+    choices=(2, MAX_LABELS),
+    levels=(2, MAX_LABELS),
     state=CONTENT,
     instructions=CONTENT_OR_NULL,
     description=CONTENT_OR_NULL,
+    side=CONTENT_OR_NULL,
     level=CONTENT_OR_NULL,
     unknown_fields=False,
 )
 
-Parts = list[str | Control]
 _chat_template = lru_cache(maxsize=8)(ChatTemplate)
 
 
-def find_labels(tokenizer: Tokenizer) -> dict[str, int]:
-    """Label to token id, for those of A..Z, AA..ZZ that are one token each."""
-    labels: dict[str, int] = {}
-    for label in [*ascii_uppercase, *map("".join, product(ascii_uppercase, repeat=2))]:
-        ids = tokenizer.encode(label)
-        if len(ids) == 1 and tokenizer.decode(ids) == label and len(labels) < MAX_LABELS:
-            labels[label] = ids[0]
-    return labels
-
-
 def plan(request: Request, settings: LabelsSettings, tokenizer: Tokenizer) -> Plan:
-    bounds = (2, len(settings.labels))
-    replace(_RULES, choices=bounds, levels=bounds).check(request)
+    bounds = (2, len(settings.labels))  # a tokenizer may have fewer
+    replace(RULES, choices=bounds, levels=bounds).check(request)
     opening, ending = _around_question(_messages(request.state), settings, tokenizer)
     # The maker encodes the two halves apart, which gives other ids than encoding them whole.
     prefix = tokenizer.encode(*opening)
@@ -73,7 +63,7 @@ def plan(request: Request, settings: LabelsSettings, tokenizer: Tokenizer) -> Pl
 
 def _around_question(
     messages: list[Json], settings: LabelsSettings, tokenizer: Tokenizer
-) -> tuple[Parts, Parts]:
+) -> tuple[list[Part], list[Part]]:
     """The rendered conversation before and after the place where a question goes."""
     place = secrets.token_hex(16)
     parts = _chat_template(settings.chat_template, tokenizer).render(

@@ -2,13 +2,14 @@
 
 from jevref.families import Family
 from jevref.families.laya.answer import answer
-from jevref.families.laya.prompt import plan
+from jevref.families.laya.prompt import RULES, plan
 from jevref.families.laya.settings import CONFIG_FILE, LayaSettings
 
 FAMILY = Family(
     name="laya",
     detect=lambda checkpoint: checkpoint.has(CONFIG_FILE),
     settings=LayaSettings,
+    rules=RULES,
     prompt=plan,
     answer=answer,
     network=f"{__name__}.network",

@@ -12,7 +12,7 @@ PADDED_LOGIT = -1e4
 
 
 class LayaHead(nn.Module):
-    def __init__(self, width: int, layers: int, actions: int) -> None:
+    def __init__(self, width: int, layers: int, actions: int | None) -> None:
         super().__init__()
         self.type_emb = nn.Embedding(3, width)
         blocks = [
@@ -25,7 +25,11 @@ class LayaHead(nn.Module):
         self.scorer = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, 1)
         )
-        self.act_head = nn.Sequential(nn.Linear(width + 4, 256), nn.GELU(), nn.Linear(256, actions))
+        self.act_head = None
+        if actions:
+            self.act_head = nn.Sequential(
+                nn.Linear(width + 4, 256), nn.GELU(), nn.Linear(256, actions)
+            )
 
     def forward(self, hidden: Tensor, inputs: Tensors) -> Tensors:
         """From every token's hidden state to `logits` [rows, options] and `act_logits`."""
@@ -34,6 +38,8 @@ class LayaHead(nn.Module):
         present = inputs["markers_mask"]
         scores = self.scorer(read)[:, 0]
         logits = scores[inputs["markers"]].masked_fill(~present, PADDED_LOGIT)
+        if self.act_head is None:
+            return {"logits": logits}
         evidence = torch.cat([read[inputs["cls"][:, 0]], _certainty(logits, present)], dim=-1)
         return {"logits": logits, "act_logits": self.act_head(evidence)}
 
@@ -48,9 +54,7 @@ class LayaHead(nn.Module):
         blocks = self.head.layers
         if not blocks:
             return hidden[0][inputs["reads"]]
-        for block, queries in zip(
-            blocks, Queries.per_layer(inputs, len(blocks), False), strict=True
-        ):
+        for block, queries in zip(blocks, Queries.per_layer(inputs, len(blocks)), strict=True):
             attention = block.self_attn
             query, key, value = nn.functional.linear(
                 block.norm1(hidden), attention.in_proj_weight, attention.in_proj_bias

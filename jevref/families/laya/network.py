@@ -3,32 +3,27 @@
 import math
 from typing import Any
 
-import torch
-from pydantic import BaseModel, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from jevref.checkpoint import Checkpoint
-from jevref.errors import CheckpointError, validated
 from jevref.families.laya.head import LayaHead
 from jevref.families.laya.settings import CONFIG_FILE, LayaSettings
-from jevref.network import Loaded, Network, Placement, Tensors
+from jevref.heads import HeadOnTorso
+from jevref.network import Description, Placement, Tensors
 from jevref.questions import QUESTION_TYPES
+from jevref.settings import ConfigFile, Sourced
 from jevref.tokenizer import Tokenizer
-from jevref.torsos import Torso, make_torso
-from jevref.weights.pretrained import model_from_tensors, read_config
-from jevref.weights.tensors import fill, read_safetensors
+from jevref.torsos import make_torso
+from jevref.weights.pretrained import model_from_tensors, read_config, read_named_tokens
+from jevref.weights.tensors import make_head, read_safetensors, take_prefixed
 
 
-class LayaNetwork(Network):
-    def __init__(self, torso: Torso, head: LayaHead) -> None:
-        super().__init__()
-        self.torso, self.head = torso, head
-        self.layout, self.architecture = torso.layout, torso.architecture
-
+class LayaNetwork(HeadOnTorso):
     def forward(self, inputs: Tensors) -> Tensors:
         return self.head(self.torso(inputs, every_token=True).float(), inputs)
 
 
-class _AgentConfig(BaseModel):
+class _AgentConfig(ConfigFile):
     head_layers: NonNegativeInt = 2
     max_len: PositiveInt = 512
     head_max_len: PositiveInt = 192
@@ -38,56 +33,52 @@ class _AgentConfig(BaseModel):
     option_layout: str = "sequential"
 
 
-def load(checkpoint: Checkpoint, placement: Placement) -> Loaded:
-    origin = f"{checkpoint}/{CONFIG_FILE}"
-    agent = validated(_AgentConfig, checkpoint.json(CONFIG_FILE), origin)
-    if agent.option_layout != "sequential":
-        raise CheckpointError(
-            f"{origin} has option_layout {agent.option_layout!r}, and jevref implements only "
-            "'sequential'. Use the maker's runtime."
-        )
-    config = read_config(checkpoint.inside("encoder"))
-    tokenizer = Tokenizer.from_file(checkpoint.path("tokenizer/tokenizer.json"))
-    settings = LayaSettings.checked(
-        origin,
-        max_length=agent.max_len,
-        position_limit=config.max_position_embeddings,
-        head_max_length=agent.head_max_len,
-        temperature=dict(zip(QUESTION_TYPES, map(_clamped, agent.temperature), strict=True)),
-        temperature_by_options={
-            key: _clamped(value) for key, value in (agent.temperature_by_options or {}).items()
-        },
-        **_marker_tokens(checkpoint, tokenizer),
+def describe(checkpoint: Checkpoint) -> Description[LayaSettings]:
+    agent = _AgentConfig.read(checkpoint, CONFIG_FILE)
+    agent.require("option_layout", "sequential")
+    config, tokenizer, of_encoder = read_encoder_files(checkpoint)
+    by_type = dict(zip(QUESTION_TYPES, map(_clamped, agent.temperature), strict=True))
+    buckets = {key: _clamped(value) for key, value in (agent.temperature_by_options or {}).items()}
+    settings = LayaSettings.gather(
+        checkpoint,
+        max_length=agent.source("max_len"),
+        head_max_length=agent.source("head_max_len"),
+        temperature=agent.source("temperature", by_type),
+        temperature_by_options=agent.source("temperature_by_options", buckets),
+        **of_encoder,
     )
+    return Description(settings, tokenizer, config)
 
+
+def build(
+    checkpoint: Checkpoint, description: Description[LayaSettings], placement: Placement
+) -> LayaNetwork:
+    agent = _AgentConfig.read(checkpoint, CONFIG_FILE)
+    actions = len(agent.act_costs) + 1
+    return read_network(checkpoint, description.config, agent.head_layers, actions, placement)
+
+
+def read_encoder_files(checkpoint: Checkpoint) -> tuple[Any, Tokenizer, dict[str, Sourced]]:
+    """The encoder's config and tokenizer, and the settings that come from them."""
+    config = read_config(checkpoint.inside("encoder"))
+    roles = "cls_token", "sep_token", "mask_token"
+    tokenizer, tokens = read_named_tokens(checkpoint.inside("tokenizer"), *roles)
+    origin = "encoder/config.json: max_position_embeddings"
+    positions = Sourced(config.max_position_embeddings, origin)
+    return config, tokenizer, {**tokens, "position_limit": positions}
+
+
+def read_network(
+    checkpoint: Checkpoint, config: Any, layers: int, actions: int | None, placement: Placement
+) -> LayaNetwork:
     origin = f"{checkpoint}/model.safetensors"
     tensors = read_safetensors(checkpoint, "model.safetensors")
     tensors.pop("temperature", None)  # a buffer from training, which inference never reads
-    encoder = {
-        name.removeprefix("encoder."): tensors.pop(name)
-        for name in list(tensors)
-        if name.startswith("encoder.")
-    }
-    model = model_from_tensors(config, encoder, placement.dtype, origin)
-    with torch.device("meta"):
-        head = LayaHead(config.hidden_size, agent.head_layers, len(agent.act_costs) + 1)
-    fill(head, tensors, origin)
-    torso = make_torso(model, causal=False, plain=placement.plain)
-    return Loaded(LayaNetwork(torso, head), tokenizer, settings)
-
-
-def _marker_tokens(checkpoint: Checkpoint, tokenizer: Tokenizer) -> dict[str, str]:
-    """By name from the tokenizer's config: the ids in some encoders' configs are wrong."""
-    named = checkpoint.json("tokenizer/tokenizer_config.json")
-    tokens = {}
-    for role in ("cls_token", "sep_token", "mask_token"):
-        match named.get(role):
-            case str(token) | {"content": str(token)}:
-                tokenizer.token_id(token)
-                tokens[role] = token
-            case _:
-                raise CheckpointError(f"The tokenizer_config.json of {checkpoint} lacks {role}.")
-    return tokens
+    if actions is None:
+        take_prefixed(tensors, "act_head.")
+    model = model_from_tensors(config, take_prefixed(tensors, "encoder."), placement.dtype, origin)
+    head = make_head(lambda: LayaHead(config.hidden_size, layers, actions), tensors, origin)
+    return LayaNetwork(make_torso(model, "whole", placement.plain), head)
 
 
 def _clamped(temperature: Any) -> float:

@@ -3,46 +3,60 @@
 CLS header SEP (MASK option)... SEP state SEP
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import accumulate, chain
 
 from jevref.errors import RequestError
-from jevref.families.laya.settings import LayaSettings
+from jevref.families.laya.settings import LayaSettings, MarkerSettings
 from jevref.plan import Plan, Row, Tokens
 from jevref.questions import MAX_QUESTIONS, QUESTION_TYPES, Question
 from jevref.request import Request
-from jevref.rules import NOT_NULL, Rules, check_length
+from jevref.rules import NOT_NULL, Rules, check_length, cut_state
 from jevref.tokenizer import Tokenizer
-from jevref.values import as_text, distinct_keys
+from jevref.values import Json, as_text, distinct_keys
 
 _OPTION_TOKENS = 48
 _HEADER_RESERVE = 16
 _DEFAULT_SIDES = ("no, the statement does not hold", "yes, the statement holds")
-_RULES = Rules(
+RULES = Rules(
     questions=(0, MAX_QUESTIONS),
     state=NOT_NULL,
     level=NOT_NULL,
     blank_instructions=False,
     listed_keys=True,
+    unknown_sides=True,  # checked below, in any letter case
 )
 
 
 def plan(request: Request, settings: LayaSettings, tokenizer: Tokenizer) -> Plan:
-    request = replace(request, questions=list(map(_with_lower_case_sides, request.questions)))
-    _RULES.check(request)
-    cls, sep, mask = map(
-        tokenizer.token_id, (settings.cls_token, settings.sep_token, settings.mask_token)
-    )
+    shown = []
+    for question in request.questions:
+        texts = _option_texts(question)
+        shown.append([texts[index] for index in option_order(question)])
+    # A list is taken for a conversation, whose newest turns matter most.
+    end = "last" if isinstance(request.state, list) else "first"
+    return plan_rows(request, shown, end, settings, tokenizer)
+
+
+def plan_rows(
+    request: Request,
+    option_texts: Sequence[Sequence[str]],
+    end: str,
+    settings: MarkerSettings,
+    tokenizer: Tokenizer,
+) -> Plan:
+    """Lay out the rows within their budgets. A long state keeps its "first" or "last" tokens."""
+    named = settings.cls_token, settings.sep_token, settings.mask_token
+    cls, sep, mask = map(tokenizer.token_id, named)
 
     def encode(text: str) -> Tokens:
         return tokenizer.encode(text.replace(settings.mask_token, " "))
 
     state = encode(as_text(request.state))
     rows, cuts = [], []
-    for question in request.questions:
-        texts = _option_texts(question)
+    for question, texts in zip(request.questions, option_texts, strict=True):
         whole_header = encode(f"{question.type} question: {as_text(question.instructions)}")
-        whole_options = [(mask, *encode(f" {texts[index]}")) for index in option_order(question)]
+        whole_options = [(mask, *encode(f" {text}")) for text in texts]
         header, options = _fit_question(whole_header, whole_options, settings.head_max_length)
         if header != whole_header:
             cuts.append(f"{question.path}.instructions was cut to {len(header)} tokens.")
@@ -60,13 +74,8 @@ def plan(request: Request, settings: LayaSettings, tokenizer: Tokenizer) -> Plan
         room = max(settings.max_length - len(opening) - 1, 0)
         kept = state
         if len(state) > room:
-            # A list is taken for a conversation, whose newest turns matter most.
-            end = "last" if isinstance(request.state, list) else "first"
             kept = state[-room:] if end == "last" else state[:room]
-            cuts.append(
-                f"state was cut from {len(state):,} tokens to its {end} {room:,} "
-                f"for {question.path}."
-            )
+            cuts.append(cut_state(len(state), room, end, question))
 
         markers = list(accumulate(map(len, options[:-1]), initial=len(header) + 2))
         ids = (*opening, *kept, sep)[: settings.max_length]
@@ -98,19 +107,9 @@ def _fit_question(
     return header[: max(8, budget - sum(map(len, options)))], options
 
 
-def _with_lower_case_sides(question: Question) -> Question:
-    if question.type != "noul":
-        return question
-    keys = distinct_keys([key.lower() for key in question.sides], f"{question.path}.criteria")
-    sides = dict(zip(keys, question.sides.values(), strict=True))
-    options = {side: sides.get(side) for side in question.options}
-    return replace(question, options=options, fields={**question.fields, "criteria": sides})
-
-
 def _option_texts(question: Question) -> list[str]:
-    options = question.options
     if question.type == "noul":
-        sides = zip(_side_names(question), options.values(), _DEFAULT_SIDES, strict=True)
+        sides = zip(_side_names(question), _sides(question), _DEFAULT_SIDES, strict=True)
         return [
             f"{name}: {default if text in (None, '') else as_text(text)}"
             for name, text, default in sides
@@ -118,10 +117,19 @@ def _option_texts(question: Question) -> list[str]:
     if "labels" in question.fields:
         raise RequestError(f"{question.path}.labels is for nouls only. Remove it.")
     if question.type == "score":
-        return [f"level {index}: {as_text(level)}" for index, level in options.items()]
-    return [
-        key if text in (None, "") else f"{key}: {as_text(text)}" for key, text in options.items()
-    ]
+        return [f"level {index}: {as_text(level)}" for index, level in question.options.items()]
+    return question.described(": ")
+
+
+def _sides(question: Question) -> list[Json]:
+    """False, then true, from criteria whose keys may be in any letter case."""
+    keys = distinct_keys([key.lower() for key in question.sides], f"{question.path}.criteria")
+    sides = dict(zip(keys, question.sides.values(), strict=True))
+    if unknown := sorted(sides.keys() - question.options.keys()):
+        raise RequestError(
+            f"{question.path}.criteria has the key {unknown[0]!r}. Use 'true' and 'false'."
+        )
+    return [sides.get(side) for side in question.options]
 
 
 def _side_names(question: Question) -> tuple[str, str]:

@@ -9,16 +9,21 @@ from jevref.settings import Settings, Temperature
 CONFIG_FILE = "rl_agent_config.json"
 
 
-class LayaSettings(Settings):
+class MarkerSettings(Settings):
+    """What the row layout needs, which Julia has too."""
+
     adjustable = (*Settings.adjustable, "head_max_length")
 
     # Tokens for the instructions and the options together.
     head_max_length: PositiveInt
-    # Keyed like "choice:3-5". Where one applies, it wins over `temperature`.
-    temperature_by_options: dict[str, Temperature]
     cls_token: str
     sep_token: str
     mask_token: str
+
+
+class LayaSettings(MarkerSettings):
+    # Keyed like "choice:3-5". Where one applies, it wins over `temperature`.
+    temperature_by_options: dict[str, Temperature]
 
     def temperature_for(self, question: Question) -> float:
         count = len(question.options)

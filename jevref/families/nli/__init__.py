@@ -3,7 +3,7 @@
 from jevref.checkpoint import Checkpoint
 from jevref.families import Family
 from jevref.families.nli.answer import answer
-from jevref.families.nli.prompt import plan
+from jevref.families.nli.prompt import RULES, plan
 from jevref.families.nli.settings import NliSettings, find_classes
 
 
@@ -20,6 +20,7 @@ FAMILY = Family(
     name="nli",
     detect=detect,
     settings=NliSettings,
+    rules=RULES,
     prompt=plan,
     answer=answer,
     network=f"{__name__}.network",

@@ -5,18 +5,17 @@ from jevref.families.nli.settings import TEMPLATE_FIELD, NliSettings, check_temp
 from jevref.plan import Plan, Row, Tokens
 from jevref.questions import Question
 from jevref.request import Request
-from jevref.rules import NOT_NULL, Rules, check_length, require_instructions
+from jevref.rules import NOT_NULL, Rules, check_length, cut_state, require_instructions
 from jevref.tokenizer import Tokenizer
 from jevref.values import as_text
 
-_RULES = Rules(choices=(1, 255), levels=(1, 255), state=NOT_NULL, listed_keys=True)
+RULES = Rules(choices=(1, 255), levels=(1, 255), state=NOT_NULL, listed_keys=True)
 MAX_ROWS = 16_384
 
 PairTemplate = list[tuple[int | None, int]]
 
 
 def plan(request: Request, settings: NliSettings, tokenizer: Tokenizer) -> Plan:
-    _RULES.check(request)
     try:
         template = check_template(
             request.options.get("hypothesis_template", settings.hypothesis_template)
@@ -27,7 +26,7 @@ def plan(request: Request, settings: NliSettings, tokenizer: Tokenizer) -> Plan:
         raise RequestError(
             f"The request has {count:,} hypotheses, and the limit is {MAX_ROWS:,}. Split it."
         )
-    pair = tokenizer.pair_template()
+    pair = tokenizer.template(texts=2)
     separators = len(pair) - 2
     state = tokenizer.encode(as_text(request.state))
     rows, cuts = [], []
@@ -37,10 +36,7 @@ def plan(request: Request, settings: NliSettings, tokenizer: Tokenizer) -> Plan:
         what = f"The longest hypothesis of {question.path}, with room for the state,"
         check_length(fixed + bool(state), settings.max_length, what, "Shorten it.")
         if len(state) > (room := settings.max_length - fixed):
-            cuts.append(
-                f"state was cut from {len(state):,} tokens to its first {room:,} "
-                f"for {question.path}."
-            )
+            cuts.append(cut_state(len(state), room, question=question))
         for hypothesis in hypotheses:
             premise = state[: settings.max_length - separators - len(hypothesis)]
             rows.append(_row(pair, premise, hypothesis))
@@ -64,10 +60,7 @@ def _hypotheses(question: Question, template: str) -> list[str]:
             lambda field: instructions if field[1] == "instructions" else option, template
         )
 
-    return [
-        hypothesis(key if text in (None, "") else as_text(text))
-        for key, text in question.options.items()
-    ]
+    return list(map(hypothesis, question.descriptions_or_keys()))
 
 
 def _row(pair: PairTemplate, *texts: Tokens) -> Row:

@@ -21,6 +21,8 @@ def check_template(template: Any) -> str:
 class NliSettings(Settings):
     adjustable = (*Settings.adjustable, "hypothesis_template")
 
+    # Whether the model is told which of the pair each token belongs to.
+    token_types: bool = False
     hypothesis_template: Annotated[str, AfterValidator(check_template)] = (
         "This example is {option}."
     )
