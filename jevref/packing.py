@@ -124,8 +124,9 @@ def _pack(rows: Sequence[Row], causal: bool) -> tuple[Arrays, list[Indices]]:
         paths.append(np.concatenate([paths[-1][:shared], own + shift]) if index else own)
         ends = [len(row)] if causal else accumulate(map(len, row.segments))
         for start, end in pairwise([shared, *(end for end in ends if end > shared)]):
-            for first in range(start, end, BLOCK_QUERIES):
-                stop = min(first + BLOCK_QUERIES, end)
+            # Blocks end at fixed positions, so a token's keys do not depend on where rows fork.
+            multiples = range(start - start % BLOCK_QUERIES + BLOCK_QUERIES, end, BLOCK_QUERIES)
+            for first, stop in pairwise([start, *multiples, end]):
                 blocks.append((first + shift, stop + shift, path_start, end))
         ids += row.ids[shared:]
         positions.append(own)

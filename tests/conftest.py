@@ -26,6 +26,11 @@ def checkpoint(tmp_path_factory):
     return find
 
 
+@pytest.fixture
+def copy_of(checkpoint, tmp_path):
+    return lambda name: tiny.copy_folder(checkpoint(name), tmp_path)
+
+
 @pytest.fixture(scope="session")
 def decider(checkpoint):
     return cache(lambda name, **options: jevref.load(checkpoint(name), **options))
@@ -38,7 +43,10 @@ def exported(checkpoint, tmp_path_factory):
     @cache
     def export(name):
         folder = tmp_path_factory.mktemp(f"{name}-export")
-        options = {"precisions": ["fp32", "int8"], "calibration": tiny.random_requests(32, seed=99)}
+        options = {
+            "precisions": ["fp32", "int8"],
+            "calibration": tiny.random_requests(32, seed=99, name=name),
+        }
         if isinstance(checkpoint(name), str):
             options = {}
         jevref_export.export(checkpoint(name), folder, verify=False, max_raised=0, **options)

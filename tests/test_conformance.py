@@ -10,7 +10,6 @@ import jevref
 import tiny
 
 SETS = sorted(path.parent.name for path in tiny.CONFORMANCE.glob("*/cases.jsonl"))
-EXPORTED_SETS = ["kev", "labels", "laya"]
 load = cache(jevref.load)
 
 
@@ -27,7 +26,7 @@ def test_torch_answers_as_the_maker_does(decider, name, case):
     check(decider(name, **case.get("options", {})), case)
 
 
-@pytest.mark.parametrize(("name", "case"), list(cases(EXPORTED_SETS)))
+@pytest.mark.parametrize(("name", "case"), list(cases(SETS)))
 def test_the_fp32_export_answers_as_the_maker_does(exported, name, case):
     check(load(exported(name), **case.get("options", {})), case)
 

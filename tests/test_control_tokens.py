@@ -14,12 +14,12 @@ import tiny
 from jevref.chat import ChatTemplate
 from jevref.tokenizer import Control, Tokenizer
 
-MODELS = ["llama", "kev", "laya", "bart", "bert"]
+MODELS = [*tiny.CHECKPOINTS, "llama", "bart", "bert"]
 
 
 def count_controls(decider, state, text):
     questions = {
-        "a": {"type": "choice", "instructions": text, "criteria": {f"k{text}": None, "b": text}},
+        text: {"type": "choice", "instructions": text, "criteria": {f"k{text}": None, "b": text}},
         "b": {"type": "noul", "instructions": text, "criteria": {"true": text, "false": "no"}},
     }
     ids = set(map(decider.tokenizer.token_id, decider.tokenizer.control_tokens))

@@ -122,7 +122,7 @@ def test_a_refused_request_keeps_its_place(decider):
     assert list(map(type, outcomes)) == [jevref.Result, jevref.RequestError, jevref.Result]
 
 
-@pytest.mark.parametrize("name", ["llama", "kev", "laya"])
+@pytest.mark.parametrize("name", ["llama", "qwen3.5", "gemma4", "kev", "laya", "vega", "strands"])
 def test_the_module_gives_the_raw_logits_and_the_plain_paths_gradients(decider, name):
     gradients = []
     for model in (decider(name), decider(name, plain=True)):
@@ -133,6 +133,18 @@ def test_the_module_gives_the_raw_logits_and_the_plain_paths_gradients(decider, 
         gradients += torch.autograd.grad(logits[:, 0].sum(), next(model.module.parameters()))
     assert gradients[0].abs().max() > 0
     torch.testing.assert_close(*gradients, atol=1e-4 * float(gradients[0].abs().max()), rtol=0)
+
+
+@pytest.mark.parametrize("name", tiny.CHECKPOINTS)
+def test_gradients_reach_the_head_and_the_torso(decider, name):
+    network = decider(name).module
+    logits = network(decider(name).inputs("the card was lost " * 20, {"q": WIRE["0"]}))["logits"]
+    for part in (network.head, network.torso):
+        gradients = torch.autograd.grad(
+            logits[0, 0], list(part.parameters()), retain_graph=True, materialize_grads=True
+        )
+        sizes = torch.stack([gradient.norm() for gradient in gradients])
+        assert sizes.isfinite().all() and sizes.max() > 0
 
 
 def test_nan_is_an_error_and_never_an_answer(checkpoint):

@@ -13,7 +13,7 @@ import jevref_export
 import tiny
 from jevref.packing import network_inputs
 
-MODELS = ["llama", "qwen3", "granite", "kev", "laya", "bart", "bert"]
+MODELS = ["llama", "qwen3", "qwen3.5", "gemma4", "bekko", "granite", "kev", "laya", "bart", "bert"]
 
 
 def files_in(folder):

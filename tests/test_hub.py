@@ -97,6 +97,35 @@ def test_a_base_is_fetched_from_its_own_repository_at_its_pinned_revision(
     assert hub.seen == []
 
 
+@pytest.mark.parametrize("name", tiny.CHECKPOINTS)
+def test_every_family_loads_by_hub_id_and_a_second_time_without_the_network(
+    hub, checkpoint, decider, name
+):
+    hub.repositories = {("maker/model", COMMIT): checkpoint(name)}
+    requests = tiny.random_requests(1, seed=10, name=name)
+    model = jevref.load("maker/model", revision=COMMIT)
+    tiny.assert_same_answers(model.decide_many(requests), decider(name).decide_many(requests))
+    hub.seen.clear()
+    jevref.load("maker/model", revision=COMMIT)
+    assert hub.seen == []
+
+
+@pytest.mark.parametrize("revision", [OLDER, None])
+def test_strands_takes_its_bases_revision_from_its_provenance(hub, copy_of, tmp_path, revision):
+    folder = copy_of("strands")
+    hub.repositories = {
+        ("maker/base", revision or COMMIT): (folder / "base").rename(tmp_path / "base")
+    }
+    tiny.edit_json(folder / "strands_decider_config.json", base_model="maker/base")
+    tiny.edit_json(
+        folder / "provenance.json", base_model="maker/base", base_model_revision=revision
+    )
+    jevref.load(folder)
+    hub.seen.clear()
+    jevref.load(folder)  # a base that is not pinned stays where it was
+    assert hub.seen == []
+
+
 def test_only_the_files_that_are_needed_are_fetched(hub, checkpoint, tmp_path):
     repository = tmp_path / "repository"
     for name in ("english", "multilingual"):

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir
 import pytest
 import torch
+from onnxruntime.quantization import quantize_dynamic
 
 import jevref
 import jevref_export
@@ -15,14 +16,25 @@ from jevref_export.int8.search import choose_to_raise
 from jevref_export.trace import trace
 from jevref_verify.fixtures import load_fixtures
 
-MODELS = ["llama", "qwen3", "granite", "kev", "laya", "bart", "bert"]
+MODELS = ["llama", "qwen3", "qwen3.5", "gemma4", "bekko", "granite", "kev", "laya", "bart", "bert"]
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_int8_stays_near_torch(decider, exported, name):
+def test_int8_drifts_far_less_than_stock_dynamic_quantisation(decider, exported, tmp_path, name):
     requests = tiny.random_requests(20, seed=14)
-    got = tiny.probabilities(jevref.load(exported(name), precision="int8").decide_many(requests))
-    assert 1e-5 < abs(got - tiny.probabilities(decider(name).decide_many(requests))).mean() < 0.01
+    exact = tiny.probabilities(decider(name).decide_many(requests))
+
+    def drift(model):
+        return abs(tiny.probabilities(model.decide_many(requests)) - exact).mean()
+
+    stock = tiny.copy_folder(exported(name), tmp_path)
+    graph = "onnx/model.onnx"
+    quantize_dynamic(exported(name) / graph, stock / graph, op_types_to_quantize=["MatMul"])
+    assert (
+        1e-5
+        < drift(jevref.load(exported(name), precision="int8"))
+        < 0.7 * drift(jevref.load(stock))
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -10,13 +10,15 @@ import tiny
 from jevref.packing import PASS_ROWS, PASS_TOKENS, Layout, network_inputs, split_into_passes
 from jevref.plan import Row
 
-PACKED = ["llama", "qwen3", "kev", "laya"]
-MODELS = [*PACKED, "granite", "bart", "bert"]
+MODELS = [*tiny.CHECKPOINTS, *tiny.BUILDERS]
+PACKED = [name for name in MODELS if name not in ("open-jev", "granite", "bart", "bert")]
+# These read all of a request's questions in one row.
+INDEPENDENT = [name for name in MODELS if name not in ("open-jev", "clef", "clef-flash")]
 
 
 @pytest.mark.parametrize("name", PACKED)
 def test_packed_equals_plain(decider, name):
-    requests = tiny.random_requests(12, seed=1, words=120)
+    requests = tiny.random_requests(12, seed=1, words=120, name=name)
     packed, plain = decider(name), decider(name, plain=True)
     assert packed.info.packed and not plain.info.packed
     tiny.assert_same_answers(packed.decide_many(requests), [plain.decide(**r) for r in requests])
@@ -24,15 +26,15 @@ def test_packed_equals_plain(decider, name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_decide_many_equals_one_at_a_time(decider, name):
-    requests = tiny.random_requests(12, seed=2)
+    requests = tiny.random_requests(12, seed=2, name=name)
     requests += requests[:2]  # repeats share every token
     one_by_one = [decider(name).decide(**request) for request in requests]
     tiny.assert_same_answers(decider(name).decide_many(requests), one_by_one)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", INDEPENDENT)
 def test_an_answer_does_not_depend_on_the_other_questions(decider, name):
-    for request in tiny.random_requests(4, seed=3, words=10):
+    for request in tiny.random_requests(4, seed=3, words=10, name=name):
         state, questions = request["state"], request["questions"]
         alone = [decider(name).decide(state, {key: one}) for key, one in questions.items()]
         tiny.assert_same_answers([decider(name).decide(state, questions)], alone)
@@ -77,6 +79,10 @@ def test_each_token_sees_its_ancestors_and_itself_and_is_laid_out_once(causal, s
         for token in range(first, end):
             visible = inputs["positions"][token] + 1 if causal else keys
             context[token] = ids[inputs["paths"][path : path + visible]].tolist()
+    previous, ends = inputs["previous"], [0, *inputs["runs"][:, 1]]
+    for first, end, parent in inputs["runs"]:
+        assert previous[first:end].tolist() == [ends[parent] - 1, *range(first, end - 1)]
+    assert inputs["runs"][:, 0].tolist() == ends[:-1] and ends[-1] == len(ids)
     assert list(context) == list(range(len(ids)))
 
     distinct = set()

@@ -15,6 +15,7 @@ import transformers
 from tokenizers import decoders, models, pre_tokenizers, processors
 
 CONFORMANCE = Path(__file__).parent / "conformance"
+CHECKPOINTS = sorted(path.parent.name for path in CONFORMANCE.glob("*/checkpoint"))
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n"
     "{% if m.content is string %}{{ m.content }}"
@@ -125,6 +126,13 @@ def _save(folder, auto_class, config, tokenizer):
 
 
 NLI_LABELS = ["contradiction", "neutral", "entailment"]
+GEMMA = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 24,
+    "global_head_dim": 48,
+    "final_logit_softcapping": 3.0,
+}
 BUILDERS = {
     "llama": lambda folder: save_chat_model(folder, "llama", attention_bias=True),
     "qwen3": lambda folder: save_chat_model(
@@ -135,6 +143,32 @@ BUILDERS = {
         sliding_window=24,
         layer_types=["sliding_attention", "full_attention", "sliding_attention"],
         rope_parameters={"rope_type": "default", "rope_theta": 777.0},
+    ),
+    "qwen2": lambda folder: save_chat_model(
+        folder, "qwen2", use_sliding_window=True, sliding_window=24, max_window_layers=1
+    ),
+    # Irregular layers that end in DeltaNet, whose values have more heads than its keys.
+    "qwen3.5": lambda folder: save_chat_model(
+        folder,
+        "qwen3_5_text",
+        num_hidden_layers=4,
+        layer_types=[f"{kind}_attention" for kind in ("linear", "full", "full", "linear")],
+        linear_num_key_heads=2,
+        linear_num_value_heads=4,
+        linear_key_head_dim=16,
+        linear_value_head_dim=24,
+    ),
+    "gemma4": lambda folder: save_chat_model(
+        folder,
+        "gemma4_text",
+        **GEMMA,
+        num_kv_shared_layers=2,
+        hidden_size_per_layer_input=16,
+        vocab_size_per_layer_input=400,
+    ),
+    # Its global layers have no v_proj.
+    "gemma4-unified": lambda folder: save_chat_model(
+        folder, "gemma4_unified_text", **GEMMA, attention_k_eq_v=True, num_global_key_value_heads=1
     ),
     # It has no packed path, and scales its logits.
     "granite": lambda folder: save_chat_model(folder, "granite", logits_scaling=0.5, head_dim=16),
@@ -147,24 +181,28 @@ def random_text(rng, most):
     return " ".join(["so", *rng.choices(WORDS, k=rng.randint(0, most))])
 
 
-def random_question(rng):
+def random_question(rng, levels):
     kind = rng.choice(["noul", "choice", "score"])
     question = {"type": kind, "instructions": random_text(rng, 5)}
     texts = [f"{index} {random_text(rng, 2)}" for index in range(rng.randint(2, 6))]
     if kind == "choice":
         question["criteria"] = {f"k{i}": rng.choice([text, None]) for i, text in enumerate(texts)}
     elif kind == "score":
-        question["criteria"] = texts
+        question["criteria"] = [str(level) for level in range(levels)] if levels else texts
     return question
 
 
-def random_requests(count, seed, words=40):
+def random_requests(count, seed, words=40, name=None):
+    """Requests that every family takes, or, given its `name`, that AutoTrust does."""
+    levels = 6 if name == "autotrust" else None
     rng = random.Random(seed)
     requests = []
     for _ in range(count):
         text = random_text(rng, words)
         state = rng.choice([text, text, {"note": text}, [{"role": "user", "content": text}]])
-        questions = {f"q{index}": random_question(rng) for index in range(rng.randint(1, 4))}
+        questions = {
+            f"q{index}": random_question(rng, levels) for index in range(rng.randint(1, 4))
+        }
         requests.append({"state": state, "questions": questions})
     return requests
 

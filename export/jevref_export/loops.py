@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from jevref.packing import BLOCK_QUERIES
 from jevref.torsos.delta import DELTA_RULE
 from jevref.torsos.ops import BLOCK_ATTENTION, SPAN_MEAN, UNLIMITED
 from jevref_export.graphs import Builder, prune
@@ -46,7 +47,10 @@ def _attention(outer: Builder, *inputs: Any, behind: int, ahead: int, **settings
         rows = ops.Min(ops.Range(first, ops.Max(end, ops.Add(first, ops.constant(2))), one), last)
         start, stop = zero, keys
         if behind < UNLIMITED:
-            start = ops.Max(ops.Sub(ops.Gather(positions, first), ops.constant(behind)), zero)
+            # For the same reason the keys start where they would for a whole block.
+            lowest = ops.Gather(positions, first)
+            lowest = ops.Sub(lowest, ops.Mod(lowest, ops.constant(BLOCK_QUERIES)))
+            start = ops.Max(ops.Sub(lowest, ops.constant(behind)), zero)
         if ahead < UNLIMITED:
             stop = ops.Min(ops.Add(ops.Gather(positions, last), ops.constant(ahead + 1)), keys)
         key_at = ops.Range(start, stop, one)

@@ -12,8 +12,8 @@ REQUESTS = tiny.random_requests(3, seed=7)
 
 
 @pytest.fixture
-def folder(checkpoint, tmp_path):
-    return tiny.copy_folder(checkpoint("kev"), tmp_path)
+def folder(copy_of):
+    return copy_of("kev")
 
 
 def edit_head(folder, **changes):

@@ -6,7 +6,9 @@ import jevref
 import tiny
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3", "granite"])
+@pytest.mark.parametrize(
+    "name", ["llama", "qwen2", "qwen3", "qwen3.5", "gemma4", "gemma4-unified", "granite"]
+)
 def test_logits_are_the_stock_models_next_token_logits(checkpoint, decider, name):
     model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint(name))
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint(name))

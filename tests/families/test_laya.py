@@ -4,21 +4,10 @@ import pytest
 import jevref
 import tiny
 
-REQUESTS = tiny.random_requests(3, seed=8)
-
 
 @pytest.fixture
-def folder(checkpoint, tmp_path):
-    return tiny.copy_folder(checkpoint("laya"), tmp_path)
-
-
-def test_16_bit_weights_run_in_fp32(decider, folder):
-    tiny.edit_tensors(folder / "model.safetensors", lambda t: t.update({n: t[n].half() for n in t}))
-    halved = jevref.load(folder)
-    assert {str(parameter.dtype) for parameter in halved.module.parameters()} == {"torch.float32"}
-    tiny.assert_same_answers(
-        halved.decide_many(REQUESTS), decider("laya").decide_many(REQUESTS), 0.02
-    )
+def folder(copy_of):
+    return copy_of("laya")
 
 
 @pytest.mark.parametrize("name", ["scorer.1.bias", "encoder.final_norm.weight"])

@@ -30,7 +30,7 @@ class Observed:
 
 
 class _Watch(TorchFunctionMode):
-    """Keeps the input and output of each linear layer whose weight has one of `names`."""
+    """Keeps the input and output of the first use of each weight that has one of `names`."""
 
     def __init__(self, network: nn.Module, names: Collection[str]) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class _Watch(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
         if func is nn.functional.linear and (name := self._names.get(id(args[1]))):
-            self.seen[name] = (args[0].detach(), output)
+            self.seen.setdefault(name, (args[0].detach(), output))
         return output
 
 

@@ -32,9 +32,12 @@ def find_products(graph: ir.Graph, network: nn.Module) -> list[list[Product]]:
         f"{name}." for name, module in network.named_modules() if isinstance(module, nn.ModuleList)
     )
     groups: dict[ir.Value | None, list[Product]] = {}
+    # A weight is calibrated for one input. DeBERTa's second use is on its position embeddings.
+    used = set()
     for node in graph:
         product = _product(node)
-        if product and product.name.startswith(layers):
+        if product and product.name.startswith(layers) and product.name not in used:
+            used.add(product.name)
             groups.setdefault(node.inputs[0], []).append(product)
     return list(groups.values())
 
