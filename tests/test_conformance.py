@@ -8,8 +8,10 @@ import pytest
 
 import jevref
 import tiny
+from jevref.families import family_named
 
 SETS = sorted(path.parent.name for path in tiny.CONFORMANCE.glob("*/cases.jsonl"))
+STORED = tiny.CONFORMANCE.with_name("stored")
 load = cache(jevref.load)
 
 
@@ -29,6 +31,19 @@ def test_torch_answers_as_the_maker_does(decider, name, case):
 @pytest.mark.parametrize(("name", "case"), list(cases(SETS)))
 def test_the_fp32_export_answers_as_the_maker_does(exported, name, case):
     check(load(exported(name), **case.get("options", {})), case)
+
+
+@pytest.mark.parametrize(("name", "case"), list(cases(["open-jev", "strands"])))
+def test_an_export_of_format_1_still_answers(name, case):
+    check(load(STORED / "format-1" / name), case)
+
+
+def test_every_familys_settings_of_format_1_still_open():
+    stored = json.loads((STORED / "format-1" / "settings.json").read_bytes())
+    assert len(stored) == 13
+    for family, settings in stored.items():
+        opened = family_named(family).settings.model_validate(settings).model_dump(mode="json")
+        assert {key: opened[key] for key in settings} == settings
 
 
 def check(decider, case):

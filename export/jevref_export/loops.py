@@ -23,7 +23,11 @@ def operator(node: ir.Node) -> str:
 
 
 def lower_loops(model: ir.Model) -> None:
-    lowerings = {BLOCK_ATTENTION: _attention, DELTA_RULE: _delta_rule, SPAN_MEAN: _span_mean}
+    lowerings: dict[str, Callable[..., ir.Value]] = {
+        BLOCK_ATTENTION: _attention,
+        DELTA_RULE: _delta_rule,
+        SPAN_MEAN: _span_mean,
+    }
     for index, node in enumerate([node for node in model.graph if operator(node) in lowerings]):
         ops = Builder(f"{node.op_type}_{index}")
         settings = {name: attribute.value for name, attribute in node.attributes.items()}
