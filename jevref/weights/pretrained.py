@@ -37,6 +37,9 @@ _OTHER_TOKENIZER_FILES = (
     "added_tokens.json",
     "chat_template.jinja",
 )
+# Their files name Qwen2Tokenizer, which splits combining marks from their letters. Only newer
+# releases of transformers overrule that by themselves.
+_QWEN3_5_TYPES = ("qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text")
 # transformers keeps its logging and its default dtype in globals while it loads.
 _loading = threading.RLock()
 
@@ -62,10 +65,12 @@ def read_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, Any]:
     if not any(map(checkpoint.has, _VOCABULARY_FILES)):
         checkpoint.fetch("tokenizer.json")  # transformers would make up an empty vocabulary
     checkpoint.fetch(*filter(checkpoint.has, _VOCABULARY_FILES + _OTHER_TOKENIZER_FILES))
+    config = checkpoint.json("config.json") if checkpoint.has("config.json") else {}
+    loader = transformers.AutoTokenizer
+    if config.get("model_type") in _QWEN3_5_TYPES:
+        loader = transformers.Qwen3_5Tokenizer
     with _quietly(f"the tokenizer of {checkpoint}"):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            checkpoint.folder, trust_remote_code=False
-        )
+        tokenizer = loader.from_pretrained(checkpoint.folder, trust_remote_code=False)
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise CheckpointError(
             f"{checkpoint} uses {type(tokenizer).__name__}, which has no tokenizer.json form. "
