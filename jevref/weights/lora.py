@@ -70,8 +70,8 @@ def merge_lora(
 
     for name, module in model.named_modules():
         if isinstance(module, nn.Linear) and (update := take(prefix + name, module.weight)):
-            merged = torch.addmm(module.weight.detach().float(), update.up, update.down)
-            module.weight = nn.Parameter(merged.to(module.weight.dtype))
+            weight = module.weight.detach()
+            weight.copy_(torch.addmm(weight.float(), update.up, update.down))
     of_output = None if output is None else take(f"{_PREFIX}lm_head", output)
     require_match(f"{adapter}/adapter_model.safetensors", missing, tensors, misshapen)
     return of_output

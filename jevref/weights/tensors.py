@@ -14,9 +14,29 @@ Head = TypeVar("Head", bound=nn.Module)
 
 
 def read_safetensors(checkpoint: Checkpoint, file: str) -> dict[str, torch.Tensor]:
+    """Tensors that map the file privately: nothing is read until used, and no change reaches it."""
     path = checkpoint.path(file)
     with reading(path):
         return safetensors.torch.load_file(path)
+
+
+def read_for(
+    dtype: torch.dtype, checkpoint: Checkpoint, file: str, needed: Callable[[str], bool]
+) -> dict[str, torch.Tensor]:
+    """Some of a large file's tensors, for a model that will run in `dtype`.
+
+    Those that must be widened are read one at a time. Through a mapping, the whole file would
+    stay in memory beside their copies.
+    """
+    tensors = {
+        name: one for name, one in read_safetensors(checkpoint, file).items() if needed(name)
+    }
+    path = checkpoint.path(file)
+    with reading(path), safetensors.safe_open(path, "pt", backend="pread") as source:
+        for name, tensor in tensors.items():
+            if tensor.is_floating_point() and tensor.dtype.itemsize < dtype.itemsize:
+                tensors[name] = source.get_tensor(name).to(dtype)
+    return tensors
 
 
 def read_pickle(checkpoint: Checkpoint, file: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError
 from jevref.settings import Sourced
 from jevref.weights.pretrained import model_from_tensors, read_config
-from jevref.weights.tensors import read_safetensors, require_match
+from jevref.weights.tensors import read_for, require_match
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _EMBEDDING = "embed_tokens.weight"
@@ -71,8 +71,7 @@ def _read(
     tensors = {
         name: tensor
         for file in files
-        for name, tensor in read_safetensors(checkpoint, file).items()
-        if needed(name)
+        for name, tensor in read_for(dtype, checkpoint, file, needed).items()
     }
 
     matrices = [tensors.pop(name) for name in list(tensors) if _OUTPUT.fullmatch(name)]
