@@ -31,6 +31,9 @@ class Answer:
     # A score's levels.
     legend: dict[str, Json] | None = None
     extras: dict[str, Any] = field(default_factory=dict)
+    # For each extra that thresholds decide: how far it is from changing, as a probability or as
+    # a share of its threshold. The gate excuses a change where this is small.
+    margins: dict[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def choice(self) -> str:

@@ -1,5 +1,6 @@
 """A model's files, in a folder or on the Hugging Face Hub. Read only, and fetched on demand."""
 
+import hashlib
 import json
 import os
 import re
@@ -12,6 +13,8 @@ from jevref.catalogue import aliases
 from jevref.errors import CheckpointError, reading
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_TENSOR_SUFFIXES = (".safetensors", ".pt", ".bin", ".npz")
+_SAMPLES, _SAMPLE_BYTES = 64, 2**15
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,23 @@ class Checkpoint:
     def label(self) -> str:
         """The hub id, or a folder's own name: what can be published without giving a path away."""
         return self.name if self.revision else self.root.resolve().name
+
+    def fingerprint(self) -> str | None:
+        """Tells apart folders of the same name, from samples of their tensor files.
+
+        None on the hub, where the revision does that.
+        """
+        if self.revision:
+            return None
+        digest = hashlib.sha256()
+        for path in sorted(self.root.rglob("*")):
+            if path.suffix in _TENSOR_SUFFIXES and path.is_file():
+                size = path.stat().st_size
+                with path.open("rb") as file:
+                    for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+                        file.seek(start)
+                        digest.update(file.read(_SAMPLE_BYTES))
+        return digest.hexdigest()
 
     @property
     def folder(self) -> Path:

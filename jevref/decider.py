@@ -38,6 +38,10 @@ class Info:
     precision: str
     device: str
     packed: bool
+    # The network is transformers' own forward, as `plain=True` would give it.
+    plain: bool
+    # The longest row in which a sliding window hides nothing; None if there is no window.
+    window: int | None
     settings: Settings
 
 
@@ -129,6 +133,10 @@ class Decider:
             raise JevrefError("This decider is closed. Load the model again.")
         return self._backend
 
+    def with_backend(self, backend: Backend) -> "Decider":
+        """The same prompts and answers around another way of running the network."""
+        return Decider(self.family, self.tokenizer, backend, self.info, self._truncate)
+
     def close(self) -> None:
         """Let go of the weights."""
         self._backend = None
@@ -215,5 +223,9 @@ class Decider:
             cuts=[cut for plan in job.plans for cut in plan.cuts],
             usage=Usage(sum(u.input_tokens for u in usages), sum(u.output_tokens for u in usages)),
             timings=job.timings,
-            prompts=[Prompt(row, self.tokenizer) for plan in job.plans for row in plan.rows],
+            prompts=[
+                Prompt(row, self.tokenizer, follows_up=index > 0)
+                for index, plan in enumerate(job.plans)
+                for row in plan.rows
+            ],
         )

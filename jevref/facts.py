@@ -27,7 +27,7 @@ def facts_about(
         recorded = {
             "family": family.name,
             "torso": manifest.torso,
-            "source": manifest.source.model_dump(exclude_defaults=True),
+            "source": manifest.source.model_dump(exclude_defaults=True, exclude={"fingerprint"}),
             "graphs": {precision: graph.status for precision, graph in manifest.graphs.items()},
         }
         facts |= {name: Sourced(value, MANIFEST_FILE) for name, value in recorded.items()}

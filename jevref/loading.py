@@ -38,6 +38,7 @@ def load(
     device: "str | torch.device | None" = None,
     dtype: "str | torch.dtype | None" = None,
     precision: str | None = None,
+    provider: str | None = None,
     plain: bool = False,
     base: Model | None = None,
     calibration: str | os.PathLike[str] | None = None,
@@ -52,16 +53,18 @@ def load(
         family: The family, where the files should not decide.
         revision: A branch, tag or commit on the hub.
         subfolder: Where the model is within the folder or repository.
-        device: A torch device; the CPU by default.
+        device: A torch device; the CPU by default. An export takes the provider of that name.
         dtype: "fp32" (the default), "bf16" or "fp16", for a checkpoint's torso.
         precision: Which graph of an export to run; by default its most exact.
+        provider: The execution provider for an export, such as "cuda" or "coreml".
         plain: Run transformers' own forward on whole rows, and share no work.
         base: The model that an adapter or head builds on, in place of the one that it names.
         calibration: A JSON file whose `per_kind` maps question types to temperatures: a path,
             or the name of a file in the checkpoint.
         truncate: Cut text where the maker cuts it. False refuses such a request.
         fallback: Models to try next, in order. `family`, `revision`, `subfolder` and `base`
-            describe `model` alone; `precision` applies to the exports, `dtype` to the checkpoints.
+            describe `model` alone; `precision` and `provider` apply to the exports, and `dtype`
+            to the checkpoints.
         **settings: `max_length`, `temperature` (one number, or one per question type), and any
             others of the family's, in place of the model's own.
 
@@ -81,7 +84,12 @@ def load(
                         f"{checkpoint} is an export, so dtype, plain and base do not apply. "
                         "Pick one of its graphs with precision."
                     )
-                return _load_export(checkpoint, family, device, precision, truncate, changes)
+                runner = provider or str(device or "cpu")
+                return _load_export(checkpoint, family, runner, precision, truncate, changes)
+            if not others and provider:
+                raise CheckpointError(
+                    f"{checkpoint} is a checkpoint, so provider does not apply. Set device."
+                )
             if not others and precision:
                 raise CheckpointError(
                     f"{checkpoint} is a checkpoint, so precision does not apply. Set dtype, "
@@ -139,6 +147,7 @@ def _load_checkpoint(
 
     from jevref.backends.torch import TorchBackend
     from jevref.network import Placement
+    from jevref.torsos import Torso, window_of
 
     placement = Placement.parse(device, dtype, plain)
     description = network_module(family).describe(checkpoint)
@@ -154,6 +163,8 @@ def _load_checkpoint(
         precision=placement.precision,
         device=str(placement.device),
         packed=network.layout.packed,
+        plain=all(one.plain for one in network.modules() if isinstance(one, Torso)),
+        window=window_of(description.config),
         settings=settings,
     )
     return Decider(family, description.tokenizer, TorchBackend(network), info, truncate)
@@ -162,18 +173,17 @@ def _load_checkpoint(
 def _load_export(
     export: Checkpoint,
     family_name: str | None,
-    device: "str | torch.device | None",
+    provider_name: str,
     precision: str | None,
     truncate: bool,
     changes: Mapping[str, Any],
 ) -> Decider:
-    from jevref.backends.onnx import OnnxBackend
+    from jevref.backends.onnx import OnnxBackend, Provider
 
     manifest = Manifest.read(export)
     if family_name not in (None, manifest.family):
         raise CheckpointError(f"{export} is an export of {manifest.family}, not {family_name}.")
-    if str(device or "cpu") != "cpu":
-        raise CheckpointError(f"device is {device!r}, and exports run on the CPU. Leave it out.")
+    provider = Provider.named(provider_name)
     family = family_named(manifest.family)
     precision = manifest.choose(precision)
     info = Info(
@@ -183,12 +193,13 @@ def _load_export(
         torso=manifest.torso,
         backend="onnxruntime",
         precision=precision,
-        device="cpu",
+        device=str(provider),
         packed=manifest.layout.packed,
+        plain=False,
+        window=manifest.window,
         settings=validated(family.settings, manifest.settings, MANIFEST_FILE).adjusted(changes),
     )
-    graph = manifest.graphs[precision]
-    export.fetch(TOKENIZER_FILE, graph.file, graph.weights)
+    export.fetch(*manifest.files([precision]))
     tokenizer = Tokenizer.from_file(export.path(TOKENIZER_FILE))
-    backend = OnnxBackend(export.path(graph.file), manifest.layout)
+    backend = OnnxBackend(export.path(manifest.graphs[precision].file), manifest.layout, provider)
     return Decider(family, tokenizer, backend, info, truncate)

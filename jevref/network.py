@@ -26,6 +26,8 @@ class Network(nn.Module):
     """
 
     layout: Layout
+    # Submodules that an export leaves in fp32 in every precision.
+    exact: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from jevref.tokenizer import Tokenizer
 class Prompt:
     """One row as the model saw it. Worked out on demand, since most callers never look."""
 
-    def __init__(self, row: Row, tokenizer: Tokenizer) -> None:
+    def __init__(self, row: Row, tokenizer: Tokenizer, follows_up: bool = False) -> None:
+        # A row of a second round depends on the answers of the first.
+        self.follows_up = follows_up
         self._row = row
         self._tokenizer = tokenizer
 

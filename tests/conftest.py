@@ -1,6 +1,7 @@
 import json
 import logging
 import signal
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,6 +11,7 @@ import jevref
 import jevref.cli
 import jevref_export
 import tiny
+from jevref.manifest import PRECISIONS
 
 
 @pytest.fixture(scope="session")
@@ -38,13 +40,13 @@ def decider(checkpoint):
 
 @pytest.fixture(scope="session")
 def exported(checkpoint, tmp_path_factory):
-    """An unverified export: fp32, and for a tiny checkpoint int8 with nothing raised."""
+    """An unverified export: fp32, and for a tiny checkpoint every precision, none raised."""
 
     @cache
     def export(name):
         folder = tmp_path_factory.mktemp(f"{name}-export")
         options = {
-            "precisions": ["fp32", "int8"],
+            "precisions": PRECISIONS,
             "calibration": tiny.random_requests(32, seed=99, name=name),
         }
         if isinstance(checkpoint(name), str):
@@ -73,7 +75,7 @@ class Run:
 
 
 @pytest.fixture
-def run(capsys, monkeypatch):
+def run(capsys, monkeypatch, tmp_path_factory):
     """Run the command in this process, which spares each test the import of torch."""
     logger = logging.getLogger("jevref")
 
@@ -82,6 +84,7 @@ def run(capsys, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
             patch.setattr("sys.argv", ["jevref", *map(str, arguments)])
             patch.setattr(signal, "signal", lambda *_: None)
+            patch.setattr(tempfile, "tempdir", str(tmp_path_factory.getbasetemp()))
             patch.setattr(logger, "handlers", [])
             patch.setattr(logger, "propagate", True)
             jevref.cli.main()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 import onnx_ir
+import onnxruntime
 import pytest
 
 import jevref
@@ -14,6 +15,7 @@ import tiny
 from jevref.packing import network_inputs
 
 MODELS = ["llama", "qwen3", "qwen3.5", "gemma4", "bekko", "granite", "kev", "laya", "bart", "bert"]
+MODELS += ["open-jev", "clef", "vega"]
 
 
 def files_in(folder):
@@ -91,6 +93,7 @@ def test_a_graph_that_fails_is_withheld(export, tmp_path):
     assert (done.status, [record["passed"] for record in done.records]) == (1, [True, False])
     assert list(manifest_of(tmp_path / "out")["graphs"]) == ["fp32"]
     assert not [file for file in files_in(tmp_path / "out") if "int8" in file]
+    assert "times what its limits allow, with 0.0% of the weights raised" in done.stderr
     with pytest.raises(jevref.CheckpointError, match="no int8 graph"):
         jevref.load(tmp_path / "out", precision="int8")
 
@@ -101,8 +104,12 @@ def test_a_second_export_gives_the_same_files_and_keeps_the_users(export, export
     before = files_in(folder)
     assert export(folder).status == 0
     after = files_in(folder)
-    assert before.keys() - after.keys() == {"onnx/model_int8.onnx", "onnx/model_int8.onnx_data"}
-    assert [file for file in after if after[file] != before[file]] == ["jevref.json"]
+    assert before.keys() - after.keys() == {file for file in before if "onnx/model_" in file}
+    assert {file for file in after if after[file] != before[file]} == {"jevref.json", "README.md"}
+    assert export(folder, "--precision", "int8,q4", "--no-verify").status == 0
+    first = files_in(folder)
+    assert export(folder, "--precision", "int8,q4", "--no-verify").status == 0
+    assert files_in(folder) == first
 
 
 @pytest.mark.parametrize("failure", ["gate", "disk", "interrupt"])
@@ -154,3 +161,19 @@ def test_a_half_copied_export_gets_one_message(run, exported, tmp_path, file):
     path = tiny.copy_folder(exported("kev"), tmp_path) / file
     path.write_bytes(path.read_bytes()[:5000])
     run("decide", tmp_path / "copy", "-s", "s", "-q", "?").assert_could_not_run("incomplete")
+
+
+def test_an_export_runs_on_the_provider_that_is_named_or_says_why_not(run, exported, monkeypatch):
+    def decide(*flags):
+        return run("decide", exported("kev"), "-s", "s", "-q", "?", *flags)
+
+    assert jevref.load(exported("kev"), provider="CPUExecutionProvider").info.device == "cpu"
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    decide("--provider", "qnn").assert_could_not_run("'qnn' is not in this build")
+    decide("--device", "cuda:1").assert_could_not_run("'cuda:1' is not in this build")
+
+    # When a provider's libraries are missing, ONNX Runtime moves to the CPU and carries on.
+    session = onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda graph, *_, **__: session(graph))
+    decide("--provider", "cuda").assert_could_not_run("did not start")

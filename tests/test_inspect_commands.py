@@ -7,6 +7,7 @@ import pytest
 
 import tiny
 from jevref.families import _registry
+from jevref.manifest import PRECISIONS
 
 CHECK_PUBLISHED = Path(__file__).parents[1] / "scripts" / "check_published.py"
 
@@ -39,7 +40,7 @@ def test_info_says_where_each_setting_came_from(run, copy_of, exported):
     assert facts["head_max_length"]["origin"].startswith("the default")
     [facts] = run("info", exported("kev")).records
     assert facts["temperature"]["origin"] == "head.pt: temperature"
-    assert facts["graphs"]["value"] == {"fp32": "unverified", "int8": "unverified"}
+    assert facts["graphs"]["value"] == dict.fromkeys(PRECISIONS, "unverified")
 
 
 def test_the_check_of_published_models_fails_on_nonsense_and_on_nothing(checkpoint):

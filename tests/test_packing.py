@@ -4,6 +4,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 import jevref
 import tiny
@@ -113,3 +114,14 @@ def test_passes_are_bounded_and_hold_every_row_once(layout):
     for members in passes:
         assert len(members) <= PASS_ROWS
         assert network_inputs([rows[i] for i in members], layout)["input_ids"].size <= PASS_TOKENS
+
+
+def test_fused_deberta_equals_plain(checkpoint):
+    fused, plain = (jevref.load(checkpoint("open-jev"), plain=one) for one in (False, True))
+    assert plain.info.plain and not fused.info.plain
+    rows = [fused.plan(body)[1].rows[0] for body in tiny.random_requests(8, seed=22, words=120)]
+    arrays = network_inputs(rows, fused.backend.layout)
+    inputs = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    # In fp64, so that rounding cannot hide a wrong bucket of positions.
+    got, wanted = (one.module.torso.double()(inputs) for one in (fused, plain))
+    torch.testing.assert_close(got, wanted, rtol=0, atol=2e-6)

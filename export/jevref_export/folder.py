@@ -1,5 +1,6 @@
 """An export's folder is written aside and moved into place, so that a failure costs nothing."""
 
+import math
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
@@ -10,6 +11,7 @@ from jevref.checkpoint import Checkpoint
 from jevref.errors import JevrefError
 from jevref.files import blaming
 from jevref.manifest import MANIFEST_FILE, Manifest
+from jevref_export.card import CARD_FILE
 
 
 class Destination:
@@ -28,17 +30,23 @@ class Destination:
                 f"{output} is the current folder or a mount point, and cannot be replaced as a "
                 "whole. Give a folder inside it."
             )
-        self._replaced = {MANIFEST_FILE, *self.previous.sha256} if self.previous else set()
+        self._replaced = (
+            {MANIFEST_FILE, CARD_FILE, *self.previous.sha256} if self.previous else set()
+        )
         for file in planned_files:
-            if file not in self._replaced and (self.path / file).exists():
+            if self.holds_users(file):
                 raise JevrefError(f"{output / file} is not the earlier export's. Move it away.")
 
-    def require_space(self, needed: int) -> None:
+    def holds_users(self, file: str) -> bool:
+        """Whether a file of that name is there, and is not the earlier export's."""
+        return file not in self._replaced and (self.path / file).exists()
+
+    def require_space(self, needed: float) -> None:
         nearest = next(folder for folder in self.path.parents if folder.exists())
         if (free := shutil.disk_usage(nearest).free) < needed:
             raise JevrefError(
                 f"The disk is too full for {self.output}: the export needs at least "
-                f"{needed / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB is free. "
+                f"{math.ceil(needed / 1e6):,} MB, and {free // 10**6:,} MB is free. "
                 "Free some space, or write to another disk."
             )
 

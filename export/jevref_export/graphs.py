@@ -1,56 +1,26 @@
-"""Small tools for building and saving onnx-ir graphs."""
+"""Small tools for editing and saving onnx-ir graphs."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
-from numpy.typing import ArrayLike
 from onnx_ir.passes import common
 
+from jevref_verify.graphs import Builder
+
 OPSET = 23  # the first with Attention, RotaryEmbedding and RMSNormalization
+MICROSOFT = "com.microsoft"
+TRANSPOSED = ".T"  # ends the name of a weight that is stored as MatMul reads it
 _INLINE_BYTES = 1024  # shape inference must find small constants inside the graph
 
 
-class Builder:
-    """Collects nodes whose values are named under one prefix: `ops.Add(a, b)` makes one."""
-
-    def __init__(self, prefix: str) -> None:
-        self.prefix = prefix
-        self.nodes: list[ir.Node] = []
-
-    def __getattr__(self, op_type: str) -> Any:
-        def make(*inputs: ir.Value | None, domain: str = "", **attributes: Any) -> ir.Value:
-            return self.node(op_type, inputs, attributes, domain=domain).outputs[0]
-
-        return make
-
-    def node(
-        self,
-        op_type: str,
-        inputs: Sequence[ir.Value | None],
-        attributes: dict[str, Any],
-        outputs: int = 1,
-        domain: str = "",
-    ) -> ir.Node:
-        name = f"{self.prefix}/{op_type}_{len(self.nodes)}"
-        node = ir.node(op_type, inputs, attributes, domain=domain, num_outputs=outputs, name=name)
-        for index, output in enumerate(node.outputs):
-            output.name = f"{name}:{index}"
-        self.nodes.append(node)
-        return node
-
-    def constant(self, value: ArrayLike, dtype: Any = np.int64) -> ir.Value:
-        return self.Constant(value=ir.tensor(np.asarray(value, dtype=dtype)))
-
-    def replace(self, old: ir.Value, new: ir.Value) -> None:
-        """Put the nodes so far ahead of the one that makes `old`, and give its users `new`."""
-        node = old.producer()
-        assert node is not None
-        node.prepend(self.nodes)
-        new.type, new.shape = old.type, old.shape
-        ir.convenience.replace_all_uses_with(old, new, replace_graph_outputs=True)
+def cast(ops: Builder, value: ir.Value | None, dtype: ir.DataType) -> ir.Value:
+    """`value` as `dtype`. One that states no type is taken for fp32."""
+    assert value is not None
+    if (value.dtype or ir.DataType.FLOAT) == dtype:
+        return value
+    result: ir.Value = ops.Cast(value, to=int(dtype))
+    result.type = ir.TensorType(dtype)
+    return result
 
 
 def add_weight(graph: ir.Graph, name: str, tensor: ir.TensorProtocol) -> ir.Value:

@@ -12,7 +12,8 @@ import onnx_ir as ir
 from jevref.packing import BLOCK_QUERIES
 from jevref.torsos.delta import DELTA_RULE
 from jevref.torsos.ops import BLOCK_ATTENTION, SPAN_MEAN, UNLIMITED
-from jevref_export.graphs import Builder, prune
+from jevref_export.graphs import MICROSOFT, prune
+from jevref_verify.graphs import Builder
 
 # Builds one turn from its number and the sequences so far. Gives what to append to each.
 Turn = Callable[[Builder, ir.Value, list[ir.Value]], list[ir.Value]]
@@ -34,8 +35,8 @@ def lower_loops(model: ir.Model) -> None:
         ops.replace(node.outputs[0], lowerings[operator(node)](ops, *node.inputs, **settings))
     prune(model)
     model.opset_imports.pop("jevref", None)
-    if any(node.domain == "com.microsoft" for node in model.graph.all_nodes()):
-        model.opset_imports["com.microsoft"] = 1
+    if any(node.domain == MICROSOFT for node in model.graph.all_nodes()):
+        model.opset_imports[MICROSOFT] = 1
 
 
 def _attention(outer: Builder, *inputs: Any, behind: int, ahead: int, **settings: Any) -> ir.Value:
@@ -92,7 +93,7 @@ def _delta_rule(outer: Builder, *inputs: Any, **settings: Any) -> ir.Value:
             [query, key, value, ops.SequenceAt(so_far[1], parent), log_decay, strength],
             {**settings, "update_rule": "gated_delta", "scale": 1.0},
             outputs=2,
-            domain="com.microsoft",
+            domain=MICROSOFT,
         )
         return list(node.outputs)
 

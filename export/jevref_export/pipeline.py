@@ -1,10 +1,12 @@
-"""`export`: load, trace, quantise, gate, publish."""
+"""`export`: load, trace, fit each precision, gate, publish."""
 
+import gc
 import logging
 import os
+import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib.metadata import version
+from dataclasses import astuple, dataclass
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -13,30 +15,24 @@ from jevref.checkpoint import Checkpoint
 from jevref.decider import Decider
 from jevref.errors import CheckpointError, JevrefError
 from jevref.loading import Model, load
-from jevref.manifest import (
-    MANIFEST_FILE,
-    PRECISIONS,
-    TOKENIZER_FILE,
-    Graph,
-    Manifest,
-    Source,
-    sha256_of,
-)
-from jevref_export import graphs
-from jevref_export.calibration import load_calibration
+from jevref.manifest import MANIFEST_FILE, TOKENIZER_FILE, Graph, Manifest, Source, sha256_of
+from jevref_export import card, graphs
+from jevref_export.calibration import digest_of, load_calibration
+from jevref_export.fitting import Fitter
 from jevref_export.folder import Destination
-from jevref_export.int8.search import fit_int8
 from jevref_export.loops import lower_loops
+from jevref_export.precisions import BY_NAME
+from jevref_export.recipe import Recipe
 from jevref_export.trace import trace
-from jevref_verify.compare import Comparison, Reference
+from jevref_verify.compare import Comparison
+from jevref_verify.environment import versions
 from jevref_verify.fixtures import Fixture, Fixtures, load_fixtures
-from jevref_verify.limits import Drift, Overrides, limits_for
-from jevref_verify.report import Report
+from jevref_verify.gate import gate, run_reference
+from jevref_verify.limits import Overrides
+from jevref_verify.reports import Report
+from jevref_verify.sides import Side
 
 logger = logging.getLogger("jevref")
-
-_RECORDED_VERSIONS = ("jevref", "torch", "transformers", "tokenizers", "onnxscript", "onnxruntime")
-_BYTES_PER_WEIGHT = {"fp32": 4, "int8": 1}
 
 
 @dataclass(frozen=True)
@@ -52,80 +48,73 @@ class Outcome:
 
 
 def export(
-    model: Model,
+    model: Model | None,
     output: str | os.PathLike[str],
     *,
-    precisions: Sequence[str] = ("fp32",),
+    config: str | os.PathLike[str] | None = None,
+    precisions: Sequence[str] | None = None,
     calibration: Fixtures | None = None,
-    max_raised: float = 0.15,
+    max_raised: float | None = None,
     verify: bool = True,
-    fixtures: Fixtures = "standard",
+    fixtures: Fixtures | None = None,
+    probes: bool = True,
     limits: Overrides | None = None,
+    licence: str | None = None,
     family: str | None = None,
     revision: str | None = None,
     subfolder: str | None = None,
+    base: Model | None = None,
 ) -> Outcome:
     """Write the graphs of a checkpoint that pass the gate to a self-contained folder.
 
     An earlier export in `output` is replaced only if every new graph passes.
 
     Args:
-        precisions: Any of "fp32" and "int8".
-        calibration: Requests to calibrate int8 on; by default the bundled ones.
-        max_raised: The share of int8's weights that may stay in fp32 to meet the limits.
+        config: A YAML recipe, or an earlier export to replay. The other arguments override it,
+            and `model` may be None.
+        precisions: Any of "fp32" (the default), "fp16", "int8", "q8", "q4" and "q4f16".
+        calibration: Requests to fit the precisions below fp32 on; by default the bundled ones.
+        max_raised: The share of the weights that may get a higher precision; 0.15 by default.
         verify: False skips the gate, and marks the graphs unverified.
-        fixtures, limits: As for `jevref_verify.verify`.
-        family, revision, subfolder: As for `jevref.load`.
+        fixtures, probes, limits: As for `jevref_verify.verify`.
+        licence: The hub's id of the source's licence, where its card does not give it.
+        family, revision, subfolder, base: As for `jevref.load`.
 
     Raises:
         JevrefError: The export cannot be made. `output` is then as it was.
     """
-    allowed = {precision: limits_for(precision, limits) for precision in _checked(precisions)}
-    if not 0 <= max_raised < 1:
-        raise JevrefError(f"max_raised is {max_raised}. Give a share from 0 up to, but not, 1.")
-    if calibration is not None and "int8" not in allowed:
-        raise JevrefError("Calibration requests are for int8. Add that precision, or drop them.")
-    gate_requests = load_fixtures(fixtures) if verify else []
-    requests = load_calibration(calibration, gate_requests) if "int8" in allowed else []
-    planned = {precision: _graph_files(precision) for precision in allowed}
-    destination = Destination(Path(output), _files(planned))
-    source = _open_source(model, revision, subfolder, destination)
+    found_by = {"family": family, "revision": revision, "subfolder": subfolder, "base": base}
+    fitted_by = {"precisions": precisions, "calibration": calibration, "max_raised": max_raised}
+    gated_by = {"fixtures": fixtures, "limits": limits}
+    recipe = Recipe.gather(
+        config, {"model": model, "licence": licence, **found_by, **fitted_by, **gated_by}
+    )
+    fitted = list(recipe.allowed) != ["fp32"]
+    if calibration is not None and not fitted:
+        raise JevrefError("fp32 needs no calibration requests. Add a precision, or drop them.")
+    gate_requests = load_fixtures(recipe.fixtures)  # without the gate too: a later one will run
+    requests = load_calibration(recipe, gate_requests) if fitted else []
+    planned = {name: _graph_files(name) for name in recipe.allowed}
+    destination = Destination(Path(output), [f for g in planned.values() for f in g.files])
+    checkpoint = _open_source(recipe, destination)
 
-    logger.info("Loading %s", source)
-    decider = load(model, family=family, revision=source.revision, subfolder=subfolder)
-    weights = sum(parameter.numel() for parameter in decider.module.parameters())
-    destination.require_space(weights * sum(_BYTES_PER_WEIGHT[name] for name in allowed))
-    manifest = _manifest(decider, source, planned)
-
-    with destination.draft() as draft:
-        (draft / TOKENIZER_FILE).write_bytes(decider.tokenizer.definition.encode())
-        manifest.write(draft)  # from here on the draft loads like any export
-        logger.info("Tracing the %s network on %s", manifest.family, manifest.torso)
-        traced = trace(decider)
-
-        def write(precision: str, graph: ir.Model) -> None:
-            lower_loops(graph)
-            graphs.save(graph, draft / planned[precision].file, draft / planned[precision].weights)
-
-        def try_int8(graph: ir.Model) -> Decider:
-            write("int8", graph)
-            return load(draft, precision="int8")
-
-        if "fp32" in allowed:
-            write("fp32", traced.clone())
-        if "int8" in allowed:
-            recipe = fit_int8(traced, decider, requests, allowed["int8"], max_raised, try_int8)
-            manifest.graphs["int8"].recipe = recipe
+    logger.info("Loading %s", checkpoint)
+    options = recipe.model_dump(include=set(found_by)) | {"revision": checkpoint.revision}
+    source = Side(recipe.model, options)
+    with source.opened() as decider, destination.draft() as draft:
+        weights = sum(parameter.numel() for parameter in decider.module.parameters())
+        destination.require_space(weights * sum(BY_NAME[n].bytes_per_weight for n in planned))
+        manifest = _manifest(decider, checkpoint, recipe, planned)
+        _write_graphs(draft, manifest, decider, recipe, requests)
         report = None
         if verify:
-            report = Report(str(model), str(output), _gate(decider, draft, gate_requests, allowed))
-        return _publish(manifest, report, draft, destination)
-
-
-def _checked(precisions: Sequence[str]) -> list[str]:
-    if not precisions or any(precision not in PRECISIONS for precision in precisions):
-        raise JevrefError(f"precision is {precisions!r}. List any of: {', '.join(PRECISIONS)}.")
-    return [precision for precision in PRECISIONS if precision in precisions]
+            gc.collect()  # the traced graphs are cyclic, and hold the weights
+            reference = run_reference(source, decider, gate_requests, probes)
+            decider.close()  # a large model and its graph may not fit in memory together
+            sides = {name: Side(draft, {"precision": name}) for name in planned}
+            report = gate(reference, sides, recipe.limits)
+            report.export = str(output)
+        return _publish(manifest, report, draft, destination, checkpoint)
 
 
 def _graph_files(precision: str) -> Graph:
@@ -133,14 +122,8 @@ def _graph_files(precision: str) -> Graph:
     return Graph(file=file, weights=f"{file}_data")
 
 
-def _files(graphs: dict[str, Graph]) -> list[str]:
-    return [TOKENIZER_FILE, *(file for one in graphs.values() for file in (one.file, one.weights))]
-
-
-def _open_source(
-    model: Model, revision: str | None, subfolder: str | None, destination: Destination
-) -> Checkpoint:
-    source = Checkpoint.open(model, revision, subfolder or "")
+def _open_source(recipe: Recipe, destination: Destination) -> Checkpoint:
+    source = Checkpoint.open(recipe.model, recipe.revision, recipe.subfolder or "")
     if source.has(MANIFEST_FILE):
         raise CheckpointError(f"{source} is an export already. Give its source checkpoint.")
     if destination.path.is_relative_to(source.root.resolve()):
@@ -148,31 +131,63 @@ def _open_source(
     return source
 
 
-def _manifest(decider: Decider, source: Checkpoint, planned: dict[str, Graph]) -> Manifest:
+def _manifest(
+    decider: Decider, checkpoint: Checkpoint, recipe: Recipe, planned: dict[str, Graph]
+) -> Manifest:
+    source = Source.of(
+        checkpoint,
+        base=recipe.base and Checkpoint.open(recipe.base).label,
+        licence=(recipe.licence or card.licence_of(checkpoint)).lower(),
+    )
     return Manifest(
         family=decider.info.family,
         torso=decider.info.torso,
-        source=Source(model=source.label, revision=source.revision, subfolder=source.subfolder),
-        versions={package: version(package) for package in _RECORDED_VERSIONS},
+        source=source,
+        versions=versions(),
         settings=decider.info.settings.model_dump(mode="json"),
         layout=decider.backend.layout,
+        window=decider.info.window,
         graphs=planned,
     )
 
 
-def _gate(
-    decider: Decider, draft: Path, fixtures: Sequence[Fixture], limits: dict[str, Drift]
-) -> dict[str, Comparison]:
-    reference = Reference.run(decider, fixtures)
-    comparisons = {}
-    for precision, allowed in limits.items():
-        with load(draft, precision=precision) as exported:
-            comparisons[precision] = reference.compare(exported, allowed)
-    return comparisons
+def _write_graphs(
+    draft: Path, manifest: Manifest, decider: Decider, recipe: Recipe, requests: Sequence[Fixture]
+) -> None:
+    (draft / TOKENIZER_FILE).write_bytes(decider.tokenizer.definition.encode())
+    manifest.write(draft)  # from here on the draft loads like any export
+    logger.info("Tracing the %s network on %s", manifest.family, manifest.torso)
+    traced = trace(decider)
+    fitter = None
+
+    def write(graph: Graph, model: ir.Model) -> None:
+        lower_loops(model)
+        graphs.save(model, draft / graph.file, draft / graph.weights)
+
+    for name, graph in manifest.graphs.items():
+        logger.info("Building %s", name)
+        graph.recipe = {"limits": recipe.limits} if recipe.limits else {}
+        if name == "fp32":
+            write(graph, traced.clone())
+            continue
+        fitter = fitter or Fitter(
+            traced, decider, requests, [*map(BY_NAME.__getitem__, manifest.graphs)]
+        )
+        graph.recipe |= {"calibration_sha256": digest_of(requests), "max_raised": recipe.max_raised}
+        graph.recipe |= fitter.fit(
+            BY_NAME[name],
+            recipe,
+            write=partial(write, graph),
+            load=partial(load, draft, precision=name),
+        )
 
 
 def _publish(
-    manifest: Manifest, report: Report | None, draft: Path, destination: Destination
+    manifest: Manifest,
+    report: Report | None,
+    draft: Path,
+    destination: Destination,
+    source: Checkpoint,
 ) -> Outcome:
     withheld = []
     for precision, comparison in report.graphs.items() if report is not None else ():
@@ -180,18 +195,40 @@ def _publish(
         if comparison.passed:
             graph.status, graph.gate = "passed", comparison.to_dict()
         else:
-            logger.warning("%s failed the gate, and is withheld.", precision)
+            logger.warning(
+                "%s failed the gate, and is withheld.%s", precision, _how_near(comparison, graph)
+            )
             withheld.append(precision)
             del manifest.graphs[precision]
-            (draft / graph.file).unlink()
-            (draft / graph.weights).unlink()
+            for file in graph.files:
+                (draft / file).unlink()
     if withheld and (destination.previous or not manifest.graphs):
         logger.warning("Nothing was written, and %s is as it was.", destination.output)
         return Outcome([], [*manifest.graphs, *withheld], report)
 
-    manifest.sha256 = {file: sha256_of(draft / file) for file in _files(manifest.graphs)}
+    licences = [file for file in card.LICENCE_FILES if source.has(file)]
+    licences = [file for file in licences if not destination.holds_users(file)]
+    for file in licences:
+        shutil.copyfile(source.path(file), draft / file)
+    files = manifest.files(manifest.graphs) + licences
+    manifest.sha256 = {file: sha256_of(draft / file) for file in files}
     manifest.write(draft)
+    card.write_card(draft, manifest, report, destination.path, destination.previous)
     destination.publish(draft)
     note = " (unverified)" if report is None else ""
-    logger.info("Wrote %s%s to %s", " and ".join(manifest.graphs), note, destination.output)
+    logger.info("Wrote %s%s to %s", ", ".join(manifest.graphs), note, destination.output)
     return Outcome(list(manifest.graphs), withheld, report)
+
+
+def _how_near(comparison: Comparison, graph: Graph) -> str:
+    if not (comparison.drift and comparison.exceeded):
+        return ""
+    pairs = zip(astuple(comparison.drift), astuple(comparison.limits), strict=True)
+    excess = max(figure / limit for figure, limit in pairs)
+    nearness = f" Its drift ({comparison.drift}) is {excess:.2f} times what its limits allow"
+    if "raised" not in graph.recipe:
+        return f"{nearness}."
+    return (
+        f"{nearness}, with {graph.recipe['raised_share']:.1%} of the weights raised. Allow more "
+        "with --max-raised, or give --calibration requests like the gate's."
+    )

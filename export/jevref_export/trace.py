@@ -17,11 +17,10 @@ from jevref.errors import CheckpointError, RequestError, first_line
 from jevref.network import Network
 from jevref.packing import network_inputs
 from jevref.plan import Arrays, Row
-from jevref_export.graphs import OPSET, add_weight, prune
+from jevref_export.folding import fold_constant_products
+from jevref_export.graphs import OPSET, TRANSPOSED, add_weight, prune
+from jevref_export.products import name_products
 
-# A weight in the graph is named this, then as in the network, then TRANSPOSED if it was.
-WEIGHT_PREFIX = "network."
-TRANSPOSED = ".T"
 _LONG_STATES = (2500, 300)  # words: the first that the model takes
 
 
@@ -30,7 +29,7 @@ class _Positional(nn.Module):
 
     def __init__(self, network: Network, input_names: Sequence[str]) -> None:
         super().__init__()
-        self.network = network
+        self.network = network  # its name opens that of each weight: see WEIGHT_PREFIX
         self.input_names = input_names
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -71,7 +70,9 @@ def trace(decider: Decider) -> ir.Model:
     model = program.model
     _fold_transposed_weights(model)
     prune(model)
+    fold_constant_products(model)
     _drop_notes(model)
+    name_products(model.graph)
     return model
 
 

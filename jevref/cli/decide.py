@@ -58,6 +58,7 @@ def decide(
     subfolder: options.Subfolder = None,
     precision: Annotated[str | None, _running(help="Which graph of an export to run.")] = None,
     device: Annotated[str | None, _running(help="A torch device, such as cuda.")] = None,
+    provider: options.Provider = None,
     dtype: Annotated[str | None, _running(help="fp32, bf16 or fp16, for a checkpoint.")] = None,
     max_length: Annotated[int | None, _running(help="Tokens in one row.")] = None,
     truncate: Annotated[bool, _running(help="Cut text that is too long, or refuse it.")] = True,
@@ -65,7 +66,7 @@ def decide(
     calibration: Annotated[
         str | None, _running(help="A JSON file whose per_kind has a temperature for each type.")
     ] = None,
-    base: Annotated[str | None, _running(help="Another base for an adapter or head.")] = None,
+    base: options.Base = None,
     hypothesis_template: Annotated[
         str | None, _running(help="For nli: how an {option} becomes a hypothesis.")
     ] = None,
@@ -98,6 +99,7 @@ def decide(
             subfolder=subfolder,
             precision=precision,
             device=device,
+            provider=provider,
             dtype=dtype,
             max_length=max_length,
             truncate=truncate,

@@ -23,3 +23,13 @@ Revision = Annotated[
 Subfolder = Annotated[
     str | None, typer.Option(help="Where it is in the repository.", rich_help_panel=_PANEL)
 ]
+Base = Annotated[
+    str | None, typer.Option(help="Another base for an adapter or head.", rich_help_panel=_PANEL)
+]
+Provider = Annotated[
+    str | None,
+    typer.Option(
+        help="The execution provider for an export, such as cuda.",
+        rich_help_panel="Running the model",
+    ),
+]

@@ -37,6 +37,8 @@ class Family(Generic[S]):
     network: str
     # The keywords of `decide` that reach the prompt as `request.options`.
     request_options: tuple[str, ...] = ()
+    # The extras of an answer that are probabilities, which the gate holds to its limits too.
+    probability_extras: tuple[str, ...] = ()
     # Tried only if no other family takes the checkpoint.
     last_resort: bool = False
 

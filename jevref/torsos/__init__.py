@@ -3,13 +3,14 @@
 from typing import Any
 
 from jevref.torsos.base import Attention, PackedTorso, Torso
+from jevref.torsos.deberta import DebertaTorso
 from jevref.torsos.gemma4 import Gemma4Torso
 from jevref.torsos.llama import LlamaTorso
 from jevref.torsos.modernbert import ModernBertTorso
 from jevref.torsos.plain import PlainTorso, plain_layout, rotary_depends_on_length
 from jevref.torsos.qwen3_5 import Qwen35Torso
 
-__all__ = ["Torso", "can_pack", "make_torso", "plain_layout"]
+__all__ = ["Torso", "can_pack", "make_torso", "plain_layout", "window_of"]
 
 _PACKED: dict[str, type[PackedTorso]] = {
     "gemma4_text": Gemma4Torso,
@@ -30,5 +31,16 @@ def can_pack(config: Any) -> bool:
 
 def make_torso(model: Any, attention: Attention, plain: bool) -> Torso:
     """Wrap a transformers base model."""
-    packed = can_pack(model.config) and not plain
-    return (_PACKED[model.config.model_type] if packed else PlainTorso)(model, attention)
+    if not plain and can_pack(model.config):
+        return _PACKED[model.config.model_type](model, attention)
+    fused = not plain and attention == "whole" and DebertaTorso.covers(model.config)
+    return (DebertaTorso if fused else PlainTorso)(model, attention)
+
+
+def window_of(config: Any) -> int | None:
+    """The longest row in which a sliding window hides nothing. None if there is no window."""
+    if "sliding_attention" not in (getattr(config, "layer_types", None) or ["sliding_attention"]):
+        return None
+    if both_ways := getattr(config, "local_attention", None):
+        return int(both_ways) // 2 + 1
+    return getattr(config, "sliding_window", None)

@@ -20,6 +20,7 @@ class Torso(nn.Module):
     """A transformers base model, with its own weights and names under `model`."""
 
     layout: Layout
+    plain = False  # it runs transformers' own forward
 
     def __init__(self, model: Any, attention: Attention) -> None:
         super().__init__()

@@ -12,6 +12,8 @@ from jevref.torsos.base import Attention, Torso
 
 
 class PlainTorso(Torso):
+    plain = True
+
     def __init__(self, model: Any, attention: Attention) -> None:
         super().__init__(model, attention)
         model.config.use_cache = False

@@ -79,3 +79,15 @@ def test_a_folder_with_a_head_is_taken_for_a_chat_model_only_on_request(checkpoi
 def test_a_model_without_a_chat_template_is_refused(checkpoint):
     with pytest.raises(jevref.CheckpointError, match="no chat template"):
         jevref.load(checkpoint("kev") / "base")
+
+
+@pytest.mark.parametrize("name", ["kev-qwen35", "strands-gemma4"])
+def test_a_chat_model_with_other_towers_runs_on_both_paths(checkpoint, tmp_path, name):
+    """The gate loads it on the plain path too."""
+    folder = tiny.copy_folder(checkpoint(name) / "base", tmp_path)
+    tokenizer = tiny.save_chat_model(tmp_path / "other", "llama")
+    for file in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        (folder / file).write_bytes((tokenizer / file).read_bytes())
+    requests = tiny.random_requests(4, seed=24)
+    packed, plain = (jevref.load(folder, plain=one) for one in (False, True))
+    tiny.assert_same_answers(packed.decide_many(requests), plain.decide_many(requests))

@@ -1,5 +1,6 @@
 """A merged Qwen checkpoint under the joint schema head, which also reads the output matrix."""
 
+import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
@@ -31,6 +32,8 @@ class ClefNetwork(HeadOnTorso):
     def forward(self, inputs: Tensors) -> Tensors:
         hidden = self.head.hidden_norm(self.torso(inputs).float())  # [reads, width]
         option_ids = inputs["input_ids"].flatten()[inputs["reads"][inputs["options"]]]
+        lexical = nn.functional.embedding(option_ids, self.output).float()
+        in_order = torch.arange(option_ids.shape[0], device=option_ids.device)
         schema = Schema(
             tokens=hidden[inputs["tokens"]],
             tokens_mask=inputs["tokens_mask"],
@@ -40,7 +43,7 @@ class ClefNetwork(HeadOnTorso):
             types=inputs["types"],
             options=span_means(hidden, inputs, "options"),
             options_mask=inputs["options_mask"],
-            lexical=span_means(self.output, inputs, "options", option_ids).float(),
+            lexical=span_means(lexical, inputs, "options", in_order),
             owners=inputs["owners"],
         )
         return {"logits": self.head(schema)}

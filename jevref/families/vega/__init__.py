@@ -14,4 +14,5 @@ FAMILY = Family(
     answer=answer,
     network=f"{__name__}.network",
     request_options=("views",),
+    probability_extras=("gate",),
 )

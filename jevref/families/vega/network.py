@@ -38,6 +38,8 @@ _REVISIONS = {"Qwen/Qwen3.5-0.8B": "2fc06364715b967f1860aea9cf38778875588b17"}
 
 
 class VegaNetwork(HeadOnTorso):
+    exact = ("head", "pooler", "adapters")  # the particle's steps magnify rounding
+
     def __init__(
         self, torso: Torso, pooler: Pooler, engine: Engine, adapters: list[GatedAdapter]
     ) -> None:

@@ -3,20 +3,20 @@ matters. One backward pass gives the second for all products at once."""
 
 import random
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from jevref.network import Network, Tensors
 from jevref.packing import network_inputs, split_into_passes
 from jevref.plan import Row
+from jevref_verify.watch import Watch
 
-# A backward pass holds every activation, so passes are kept small and long rows come last.
-_PASS_TOKENS = 512
-_LONG_ROW = 2048
+# A backward pass holds every activation, so passes are kept small and long rows are avoided.
+_PASS_TOKENS = 256
+_TOKENS_TIMES_WEIGHTS = 480e9  # in a row that is long: it takes about 3 GB
 _ROWS_AT_A_TIME = 32
 
 
@@ -29,25 +29,15 @@ class Observed:
     rows: Tensor  # [tokens]: the row that each token belongs to
 
 
-class _Watch(TorchFunctionMode):
-    """Keeps the input and output of the first use of each weight that has one of `names`."""
-
-    def __init__(self, network: nn.Module, names: Collection[str]) -> None:
-        super().__init__()
-        self._names = {id(network.get_parameter(name)): name for name in names}
-        self.seen: dict[str, tuple[Tensor, Tensor]] = {}
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output = func(*args, **(kwargs or {}))
-        if func is nn.functional.linear and (name := self._names.get(id(args[1]))):
-            self.seen.setdefault(name, (args[0].detach(), output))
-        return output
-
-
 def sample_passes(rows: Sequence[Row], network: Network, tokens: int, seed: int) -> list[Tensors]:
     """About `tokens` tokens of rows, drawn at random so that they cover many states."""
     drawn = random.Random(seed).sample(list(rows), len(rows))
-    drawn = [row for row in drawn if len(row) <= _LONG_ROW] or sorted(drawn, key=len)
+    weights = sum(parameter.numel() for parameter in network.parameters())
+    longest = min(max(_TOKENS_TIMES_WEIGHTS / weights, _PASS_TOKENS), 4 * _PASS_TOKENS)
+    long = sorted((row for row in drawn if len(row) > longest), key=len)
+    drawn = [row for row in drawn if len(row) <= longest]
+    if sum(map(len, drawn)) < tokens / 2:
+        drawn += long
     passes = []
     for inputs in _passes(drawn, network):
         passes.append(inputs)
@@ -60,14 +50,22 @@ def sample_passes(rows: Sequence[Row], network: Network, tokens: int, seed: int)
 def observe(
     network: Network, names: Collection[str], inputs: Tensors, first_in_float: bool
 ) -> dict[str, Observed]:
-    with torch.enable_grad(), _Watch(network, names) as watch:
+    sources: dict[str, Tensor] = {}
+    edges, widths = [], {}  # in place of the outputs themselves, which can then be freed
+
+    def keep(name: str, source: Tensor, output: Tensor) -> None:
+        if output.requires_grad:  # else it does not depend on the tokens
+            sources[name], widths[name] = source.detach(), output.shape[-1]
+            edges.append(torch.autograd.graph.get_gradient_edge(output))
+
+    with torch.enable_grad(), _frozen(network), Watch(network, names, keep):
         logits = network(inputs)["logits"]
     mix = torch.randn(logits.shape, generator=torch.Generator().manual_seed(logits.numel()))
     if logits.shape[1] > 1:
         mix -= mix.mean(1, keepdim=True)  # a softmax ignores what its logits have in common
-    outputs = [output for _, output in watch.seen.values()]
-    gradients = torch.autograd.grad(
-        logits, outputs, nn.functional.normalize(mix, dim=1), materialize_grads=True
+    mix = nn.functional.normalize(mix, dim=1)
+    gradients = dict(
+        zip(sources, torch.autograd.grad(logits, edges, mix, allow_unused=True), strict=True)
     )
 
     if network.layout.packed:
@@ -77,7 +75,10 @@ def observe(
         counted = inputs["attention_mask"] != 0
         rows = torch.arange(len(counted))[:, None].expand_as(counted)
     observed = {}
-    for (name, (source, _)), gradient in zip(watch.seen.items(), gradients, strict=True):
+    for name in list(sources):
+        source, gradient = sources.pop(name), gradients.pop(name)
+        if gradient is None:  # it feeds no logit
+            gradient = torch.zeros(*source.shape[:-1], widths[name])
         if source.shape[:-1] == counted.shape:
             observed[name] = Observed(source[counted], gradient[counted], rows[counted])
         else:  # a last layer has only the tokens that are read
@@ -87,9 +88,42 @@ def observe(
 
 
 def outputs_at_first_token(network: Network, names: Collection[str], row: Row) -> dict[str, Tensor]:
-    with torch.no_grad(), _Watch(network, names) as watch:
+    outputs: dict[str, Tensor] = {}
+
+    def keep(name: str, _: Tensor, output: Tensor) -> None:
+        outputs[name] = output[0, 0].clone()
+
+    with torch.no_grad(), Watch(network, names, keep):
         network(next(_passes([row], network)))
-    return {name: output[0, 0].clone() for name, (_, output) in watch.seen.items()}
+    return outputs
+
+
+def peaks(network: Network, names: Collection[str], passes: Sequence[Tensors]) -> dict[str, float]:
+    """The largest magnitude among each product's weights, inputs and outputs."""
+    found = {name: float(network.get_parameter(name).detach().abs().max()) for name in names}
+
+    def note(name: str, source: Tensor, output: Tensor) -> None:
+        found[name] = max(found[name], float(source.abs().max()), float(output.abs().max()))
+
+    for inputs in passes:
+        with torch.no_grad(), Watch(network, names, note):
+            network(inputs)
+    return found
+
+
+@contextmanager
+def _frozen(network: Network) -> Iterator[None]:
+    """Autograd would keep activations for the gradients of weights, which nothing here needs."""
+    trainable = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    network.requires_grad_(False)
+    for module in network.modules():
+        if isinstance(module, nn.Embedding):  # something must start the graph
+            module.requires_grad_()
+    try:
+        yield
+    finally:
+        for parameter in trainable:
+            parameter.requires_grad_()
 
 
 def _passes(rows: Sequence[Row], network: Network) -> Iterator[Tensors]:

@@ -1,0 +1,4 @@
+# vega, 0.8B parameters.
+model: nandakishorm/vega-08b-public-intents
+revision: 42ac8d4fa9efb61f96e53d80962cf28f6dfe667e
+precisions: [fp32, fp16, int8, q8]
