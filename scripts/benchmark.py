@@ -8,17 +8,14 @@ Every figure is the median of whole `decide` calls, taken in turn within one pro
 """
 
 import argparse
-import os
-import platform
 import statistics
 import time
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import jevref
 from jevref.checkpoint import Checkpoint
 from jevref.manifest import Manifest
+from jevref_verify.environment import describe, environment
 
 SENTENCES = [
     "I ordered a desk lamp and two shelves on the third of March.",
@@ -59,14 +56,6 @@ def median_seconds(
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}  # 0 warms up
 
 
-def machine() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    packages = (f"{name} {version(name)}" for name in ("torch", "transformers", "onnxruntime"))
-    return f"{[*names, platform.machine()][0]}, {os.cpu_count()} cores; {', '.join(packages)}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model")
@@ -80,7 +69,7 @@ def main() -> None:
     for precision in Manifest.read(Checkpoint.open(args.export)).graphs if args.export else ():
         deciders[precision] = jevref.load(args.export, precision=precision)
 
-    print(f"{deciders['torch'].info.model} on {machine()}\n")
+    print(f"{deciders['torch'].info.model} on {describe(environment())}\n")
     print("| state tokens | questions |", " | ".join(deciders), "|")
     print("|---:" * (len(deciders) + 2) + "|")
     for tokens in args.state_tokens:

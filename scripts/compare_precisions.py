@@ -18,11 +18,12 @@ import onnx
 from onnxruntime.quantization import quantize_dynamic
 
 import jevref
-from benchmark import QUESTIONS, machine, median_seconds, state_of
+from benchmark import QUESTIONS, median_seconds, state_of
 from jevref.backends.onnx import OnnxBackend, Provider
 from jevref.checkpoint import Checkpoint
 from jevref.manifest import Manifest
 from jevref_verify.compare import Comparison
+from jevref_verify.environment import describe, environment
 from jevref_verify.fixtures import load_fixtures
 from jevref_verify.limits import DEFAULT_LIMITS
 from jevref_verify.outcomes import run
@@ -83,7 +84,7 @@ def main() -> None:
         timed = {"state": state_of(args.state_tokens, plain), "questions": QUESTIONS[:1]}
         seconds = median_seconds({"plain": plain, **deciders}, timed, args.repeats)
 
-        print(f"{plain.info.model} on {machine()}")
+        print(f"{plain.info.model} on {describe(environment())}")
         print(f"fp32 is {sizes['fp32'] / 1e6:,.0f} MB; plain takes {seconds['plain']:.3f} s\n")
         print("| graph | raised | size | speed | mean | p95 | worst | clear flips | in limits |")
         print("|---|---:|---:|---:|---:|---:|---:|---:|---|")

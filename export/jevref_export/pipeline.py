@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -223,8 +223,7 @@ def _publish(
 def _how_near(comparison: Comparison, graph: Graph) -> str:
     if not (comparison.drift and comparison.exceeded):
         return ""
-    pairs = zip(astuple(comparison.drift), astuple(comparison.limits), strict=True)
-    excess = max(figure / limit for figure, limit in pairs)
+    excess = comparison.drift.ratio_to(comparison.limits)
     nearness = f" Its drift ({comparison.drift}) is {excess:.2f} times what its limits allow"
     if "raised" not in graph.recipe:
         return f"{nearness}."

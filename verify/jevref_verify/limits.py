@@ -20,6 +20,10 @@ class Drift:
         allowed = asdict(limits)
         return [name for name, figure in asdict(self).items() if not figure <= allowed[name]]
 
+    def ratio_to(self, limits: "Drift") -> float:
+        """The largest of the figures, each in units of its limit."""
+        return max(self.mean / limits.mean, self.p95 / limits.p95, self.worst / limits.worst)
+
     def __str__(self) -> str:
         return f"mean {self.mean:.2g}, 95th percentile {self.p95:.2g}, worst {self.worst:.2g}"
 

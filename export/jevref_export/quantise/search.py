@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache
 
 from jevref.decider import Decider
@@ -101,5 +101,4 @@ def spent(costs: Mapping[str, float], raised: Sequence[str]) -> float:
 
 def _excess(drift: Drift, limits: Drift) -> float:
     """By what factor the drift is over the search's aim."""
-    pairs = zip(astuple(drift), astuple(limits), strict=True)
-    return max(figure / (HEADROOM * limit) for figure, limit in pairs)
+    return drift.ratio_to(limits) / HEADROOM
