@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast, overload
 import numpy as np
 
 from jevref.answers import Answer
-from jevref.backends import Backend, run_rows
+from jevref.backends import Backend
 from jevref.errors import JevrefError, NonFiniteError, RequestError
 from jevref.families import Family
 from jevref.packing import PASS_ROWS, PASS_TOKENS, network_inputs
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from jevref.network import Network, Tensors
 
 Requests = Iterable[Mapping[str, Any]]
+
+WINDOW_TOKENS = 2 * PASS_TOKENS  # of rows, with a shared state counted in each, that run together
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Info:
 
 
 @dataclass
-class _Job:
+class Job:
     """A request on its way through one or more rounds."""
 
     request: Request
@@ -54,6 +56,8 @@ class _Job:
     timings: dict[str, float]
     outputs: list[Arrays] = field(default_factory=list)
     outcome: Result | JevrefError | None = None
+    # Any thread may set this. The passes that only this job needs are then left out.
+    abandoned: bool = False
 
 
 class Decider:
@@ -97,18 +101,26 @@ class Decider:
         """
         if isinstance(requests, Mapping | str):
             raise RequestError("decide_many takes an iterable of requests. For one, use decide.")
+        for job in self.jobs(requests):
+            outcome = job.outcome if isinstance(job, Job) else job
+            assert outcome is not None
+            if isinstance(outcome, JevrefError) and not return_errors:
+                raise outcome
+            yield outcome
+
+    def jobs(self, requests: Requests) -> Iterator[Job | RequestError]:
+        """Each request as a job that has been run, or as its refusal."""
         for window in self._windows(requests):
-            self._run([job for job in window if isinstance(job, _Job)])
-            for job in window:
-                outcome = job.outcome if isinstance(job, _Job) else job
-                assert outcome is not None
-                if isinstance(outcome, JevrefError) and not return_errors:
-                    raise outcome
-                yield outcome
+            self.run([job for job in window if isinstance(job, Job)])
+            yield from window
 
     @property
     def module(self) -> "Network":
-        """The torch network: `module(inputs(state, questions))["logits"]` is differentiable."""
+        """The torch network: `module(inputs(state, questions))["logits"]` is differentiable.
+
+        Its weights may change from here on, so states are no longer kept between requests.
+        """
+        self._torch_backend.states.turn_off()
         return self._torch_backend.network
 
     def inputs(
@@ -116,16 +128,55 @@ class Decider:
     ) -> "Tensors":
         """A request as the input of `module`, all in one pass."""
         _, plan = self.plan(self._body(state, questions, images, family_options))
+        self.backend.encode_images(plan.rows)
         return self._torch_backend.tensors(network_inputs(plan.rows, self.backend.layout))
+
+    def parse(self, body: Mapping[str, Any]) -> Request:
+        """Check a request against the family's rules."""
+        rules, vision = self.family.rules, self.info.settings.vision
+        request = parse_request(
+            body, self.family.request_options, rules.default_type, rules.images_in_place
+        )
+        if request.images and vision is None:
+            field = request.images[0].field
+            raise RequestError(
+                f"{field} is an image, but this model reads text only. Leave it out."
+            )
+        self.family.rules.check(request)
+        return request
 
     def plan(self, body: Mapping[str, Any]) -> tuple[Request, Plan]:
         """Check a request and build its rows, without running the model."""
-        request = parse_request(body, self.family.request_options, self.family.rules.default_type)
-        self.family.rules.check(request)
+        request = self.parse(body)
         plan = self.family.prompt(request, self.info.settings, self.tokenizer)
         if plan.cuts and not self._truncate:
             raise RequestError(f"Truncation is off. {plan.cuts[0]} Shorten it, or allow cuts.")
         return request, plan
+
+    def start(self, body: Mapping[str, Any]) -> Job:
+        """Plan a request for `run`, or raise a RequestError."""
+        started = perf_counter()
+        request, plan = self.plan(body)
+        return Job(request, [plan], {"plan": perf_counter() - started, "model": 0.0, "answer": 0.0})
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        """Give each job its outcome, in shared passes."""
+        while jobs := [job for job in jobs if job.outcome is None and not job.abandoned]:
+            owners = [job for job in jobs for _ in job.plans[-1].rows]
+            rows = [row for job in jobs for row in job.plans[-1].rows]
+            lines: dict[int, Arrays] = {}
+            started = perf_counter()
+            for members, run_pass in self.backend.passes(rows):
+                if not all(owners[index].abandoned for index in members):
+                    self.backend.encode_images([rows[index] for index in members])
+                    lines.update(zip(members, run_pass(), strict=True))
+            per_token = (perf_counter() - started) / max(sum(map(len, rows)), 1)
+            for index, line in sorted(lines.items()):
+                owners[index].outputs.append(line)
+            for job in jobs:
+                job.timings["model"] += per_token * job.plans[-1].tokens
+                if not job.abandoned:
+                    self._finish_round(job)
 
     @property
     def backend(self) -> Backend:
@@ -166,38 +217,22 @@ class Decider:
                 raise RequestError(f"{name} is not an option of this model. It has: {known}.")
         return {"state": state, "questions": questions, "images": images, **options}
 
-    def _windows(self, requests: Requests) -> Iterator[list[_Job | RequestError]]:
+    def _windows(self, requests: Requests) -> Iterator[list[Job | RequestError]]:
         """Plan requests, and hand them on whenever there are enough to fill a pass."""
-        window: list[_Job | RequestError] = []
+        window: list[Job | RequestError] = []
         tokens = 0
         for body in requests:
-            started = perf_counter()
             try:
-                request, plan = self.plan(body)
+                window.append(job := self.start(body))
+                tokens += job.plans[0].tokens
             except RequestError as error:
                 window.append(error)
-            else:
-                timings = {"plan": perf_counter() - started, "model": 0.0, "answer": 0.0}
-                window.append(_Job(request, [plan], timings))
-                tokens += plan.tokens
-            if tokens >= PASS_TOKENS or len(window) >= PASS_ROWS:
+            if tokens >= WINDOW_TOKENS or len(window) >= PASS_ROWS:
                 yield window
                 window, tokens = [], 0
         yield window
 
-    def _run(self, jobs: Sequence[_Job]) -> None:
-        while jobs:
-            plans = [job.plans[-1] for job in jobs]
-            started = perf_counter()
-            lines = iter(run_rows(self.backend, [row for plan in plans for row in plan.rows]))
-            per_token = (perf_counter() - started) / max(sum(plan.tokens for plan in plans), 1)
-            for job, plan in zip(jobs, plans, strict=True):
-                job.timings["model"] += per_token * plan.tokens
-                job.outputs += [next(lines) for _ in plan.rows]
-                self._finish_round(job)
-            jobs = [job for job in jobs if job.outcome is None]
-
-    def _finish_round(self, job: _Job) -> None:
+    def _finish_round(self, job: Job) -> None:
         started = perf_counter()
         if not all(np.isfinite(output).all() for line in job.outputs for output in line.values()):
             job.outcome = NonFiniteError(
@@ -215,7 +250,7 @@ class Decider:
             job.outcome = self._result(job, answers)
         job.timings["answer"] += perf_counter() - started
 
-    def _result(self, job: _Job, answers: dict[str, Answer]) -> Result:
+    def _result(self, job: Job, answers: dict[str, Answer]) -> Result:
         usages = [plan.usage or Usage(plan.tokens) for plan in job.plans]
         return Result(
             model=self.info.model,

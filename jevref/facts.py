@@ -5,9 +5,10 @@ from typing import Any
 
 from jevref.checkpoint import Checkpoint
 from jevref.errors import validated
+from jevref.exports import open_export
 from jevref.families import detect_family, family_named
 from jevref.loading import Model, network_module
-from jevref.manifest import MANIFEST_FILE, Manifest
+from jevref.manifest import MANIFEST_FILE
 from jevref.settings import Settings, Sourced
 
 _BUILT_IN = "the family's own rule"
@@ -20,8 +21,7 @@ def facts_about(
     facts = {"model": Sourced(str(checkpoint), "the hub" if checkpoint.revision else "a folder")}
     if checkpoint.revision:
         facts["revision"] = Sourced(checkpoint.revision, "the hub")
-    if checkpoint.has(MANIFEST_FILE):
-        manifest = Manifest.read(checkpoint)
+    if manifest := open_export(checkpoint, family_name):
         family = family_named(manifest.family)
         settings = validated(family.settings, manifest.settings, MANIFEST_FILE)
         recorded = {
@@ -30,7 +30,8 @@ def facts_about(
             "source": manifest.source.model_dump(exclude_defaults=True, exclude={"fingerprint"}),
             "graphs": {precision: graph.status for precision, graph in manifest.graphs.items()},
         }
-        facts |= {name: Sourced(value, MANIFEST_FILE) for name, value in recorded.items()}
+        origin = "its files" if manifest.made_up else MANIFEST_FILE
+        facts |= {name: Sourced(value, origin) for name, value in recorded.items()}
     else:
         family = family_named(family_name) if family_name else detect_family(checkpoint)
         description = network_module(family).describe(checkpoint)
@@ -53,7 +54,9 @@ def _torso(config: Any) -> dict[str, Sourced]:
 
 
 def _settings(settings: Settings) -> dict[str, Sourced]:
-    values = settings.model_dump(mode="json", exclude={"origins"})
+    values = settings.model_dump(
+        mode="json", exclude={"origins", *["vision"] * (not settings.vision)}
+    )
     return {
         name: Sourced(value, settings.origins.get(name, _BUILT_IN))
         for name, value in values.items()

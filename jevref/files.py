@@ -1,7 +1,9 @@
 """Reading files of requests, and writing a file so that a failure leaves the old one whole."""
 
+import codecs
 import io
 import json
+import logging
 import shutil
 import sys
 import tempfile
@@ -9,12 +11,17 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO, cast
 
 from jevref.errors import JevrefError, RequestError
 from jevref.values import MAX_NESTING
+
+logger = logging.getLogger("jevref")
+
+_ENCODINGS = ("cp1252", "cp1251")  # the Windows code pages that a few lines can tell apart
+_TELLING_LINES = 64
 
 
 @dataclass(frozen=True)
@@ -32,12 +39,12 @@ class Entry:
 
 
 @contextmanager
-def read_requests(path: Path) -> Iterator[Iterator[Entry]]:
+def read_requests(path: Path, encoding: str | None = None) -> Iterator[Iterator[Entry]]:
     """The entries of a file that holds one request, a list of them, or one on each line.
 
     The path `-` is standard input. JSON lines are read as they are needed.
     """
-    with _open_text(path) as text:
+    with open_text(path, encoding) as text:
         lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
         first = next(lines, None)
         if first is None:
@@ -49,10 +56,18 @@ def read_requests(path: Path) -> Iterator[Iterator[Entry]]:
 
 
 def read_json(path: Path) -> Any:
-    with _open_text(path) as text:
+    with open_text(path) as text:
         entry = _entry(1, text.read())
     if entry.error:
         raise JevrefError(f"{path}: {entry.error}")
+    return entry.body
+
+
+def parse_json(text: str) -> Any:
+    """Or raise a RequestError."""
+    entry = _entry(1, text)
+    if entry.error:
+        raise entry.error
     return entry.body
 
 
@@ -96,11 +111,20 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 @contextmanager
-def _open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
     with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as raw:
-        encoding = json.detect_encoding(cast(io.BufferedReader, raw).peek(4)[:4])
-        # Bytes that do not decode are kept, so that only the request with them is refused.
-        text = io.TextIOWrapper(raw, encoding, errors="surrogateescape")
+        try:
+            encoding = codecs.lookup(
+                encoding or _encoding_of(cast(io.BufferedReader, raw), path)
+            ).name
+            # Bytes that do not decode are kept, so that only the request with them is refused.
+            text = io.TextIOWrapper(
+                raw, "utf-8-sig" if encoding == "utf-8" else encoding, "surrogateescape"
+            )
+        except LookupError:
+            raise JevrefError(
+                f"There is no encoding {encoding!r}. Give one such as cp1250."
+            ) from None
         try:
             yield text
         except UnicodeDecodeError as error:
@@ -109,24 +133,48 @@ def _open_text(path: Path) -> Iterator[TextIO]:
             text.detach()
 
 
+def _encoding_of(raw: io.BufferedReader, path: Path) -> str:
+    if (unicode := json.detect_encoding(raw.peek(4)[:4])) != "utf-8" or not raw.seekable():
+        return unicode
+    start = raw.tell()
+    lines = list(islice((line for line in raw if not line.isascii()), _TELLING_LINES))
+    raw.seek(start)
+    # Valid UTF-8 does not come about by chance, so one line of it settles the matter.
+    if not lines or any(line.decode(errors="ignore").encode() == line for line in lines):
+        return unicode
+    import chardet
+
+    found = chardet.detect(b"".join(lines), include_encodings=_ENCODINGS)["encoding"] or unicode
+    logger.warning("warning: reading %s as %s. If that is wrong, save it as UTF-8.", path, found)
+    return found
+
+
 @contextmanager
 def write_aside(path: Path) -> Iterator[TextIO]:
     """Open a UTF-8 file that takes the place of `path` once it is complete."""
+    with path_aside(path) as draft, draft.open("w", encoding="utf-8") as stream:
+        yield stream
+
+
+@contextmanager
+def path_aside(path: Path) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path` once it is complete."""
     with blaming(path):
         if path.exists() and not path.is_file():  # a device or a pipe
-            with path.open("w", encoding="utf-8") as stream:
-                yield stream
+            yield path
             return
+        require_folder(path)
         target = path.resolve()
-        if not target.parent.is_dir():
-            raise JevrefError(f"Cannot write {path}: its folder does not exist. Create it first.")
         with tempfile.TemporaryDirectory(prefix=".jevref-", dir=target.parent) as folder:
-            draft = Path(folder, target.name)
-            with draft.open("w", encoding="utf-8") as stream:
-                yield stream
+            yield (draft := Path(folder, target.name))
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
+
+
+def require_folder(path: Path) -> None:
+    if not path.resolve().parent.is_dir():
+        raise JevrefError(f"Cannot write {path}: its folder does not exist. Create it first.")
 
 
 @contextmanager

@@ -35,8 +35,12 @@ class LabelHead(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         """[..., width] to [..., labels]."""
-        logits = nn.functional.linear(hidden.float(), self.weight, self.bias)
-        return self.soft_cap * torch.tanh(logits / self.soft_cap) if self.soft_cap else logits
+        if not self.soft_cap:
+            return nn.functional.linear(hidden.float(), self.weight, self.bias)
+        capped = self.soft_cap * torch.tanh(
+            nn.functional.linear(hidden.float(), self.weight) / self.soft_cap
+        )
+        return capped if self.bias is None else capped + self.bias
 
 
 class HeadOnTorso(Network):

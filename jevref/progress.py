@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from datetime import timedelta
 from time import monotonic
 from typing import TypeVar
@@ -32,3 +33,18 @@ def track(items: Iterable[T], doing: str, total: int) -> Iterator[T]:
             left = timedelta(seconds=round((now - started) * (total - done) / done))
             logger.info("  %d of %d, about %s left", done, total, left)
             logged = now
+
+
+def count(items: Iterable[T], noun: str, done: int = 0) -> Iterator[T]:
+    """`track`, for a stream whose length is unknown: how many so far, and how fast."""
+    console, started, before = Console(stderr=True), monotonic(), done
+    live = console.is_terminal and logger.isEnabledFor(logging.INFO)
+    with console.status("") if live else nullcontext() as status:
+        shown = started
+        for item in items:
+            yield item
+            done += 1
+            if (now := monotonic()) - shown >= (0.2 if live else _SECONDS_BETWEEN_LINES):
+                line = f"{done:,} {noun}, {(done - before) / (now - started):,.1f} a second"
+                (status.update if status else logger.info)(line)
+                shown = now

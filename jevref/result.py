@@ -14,7 +14,7 @@ class Prompt:
     def __init__(self, row: Row, tokenizer: Tokenizer, follows_up: bool = False) -> None:
         # A row of a second round depends on the answers of the first.
         self.follows_up = follows_up
-        self._row = row
+        self._row = Row(row.segments)  # without its images, which are large
         self._tokenizer = tokenizer
 
     @property

@@ -37,6 +37,8 @@ class Rules:
     empty_names: bool = True  # of questions
     empty_keys: bool = True
     default_type: QuestionType | None = None
+    # Any image part in a state that is a list is an image, and stays where it is in the text.
+    images_in_place: bool = False
 
     def check(self, request: Request) -> None:
         """Raise a RequestError for the first rule that `request` breaks."""

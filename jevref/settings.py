@@ -1,8 +1,8 @@
 """What a family's prompt and answer need to know of a checkpoint. An export stores it as JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
 
@@ -17,6 +17,10 @@ Temperature = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 class Sourced:
     value: Any
     origin: str
+
+
+class Defaulted(Sourced):
+    """A value that its file might have given, and did not."""
 
 
 class ConfigFile(BaseModel):
@@ -37,9 +41,10 @@ class ConfigFile(BaseModel):
 
     def source(self, key: str, value: Any = None) -> Sourced:
         """The value of `key`, or a `value` made from it, with its origin."""
-        present = key in self.model_fields_set
-        origin = f"{self._file}: {key}" if present else f"the default, as {self._file} has no {key}"
-        return Sourced(getattr(self, key) if value is None else value, origin)
+        value = getattr(self, key) if value is None else value
+        if key in self.model_fields_set:
+            return Sourced(value, f"{self._file}: {key}")
+        return Defaulted(value, f"the default, as {self._file} has no {key}")
 
     def require(self, key: str, *implemented: Any) -> None:
         """Refuse a variant that would change answers and is not implemented."""
@@ -48,6 +53,19 @@ class ConfigFile(BaseModel):
                 f"{self._place} has {key} = {value!r}, and jevref implements only "
                 f"{' or '.join(map(repr, implemented))}. Use the maker's runtime."
             )
+
+
+class Vision(BaseModel):
+    """How a checkpoint takes images."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: Literal["qwen", "gemma"]
+    processor: dict[str, Any]  # the settings of transformers' image processor
+    most_images: PositiveInt
+    longest_side: PositiveInt | None = None  # a larger image is shrunk before the processor
+    upright_on_white: bool = False  # EXIF turns it, and what is transparent becomes white
+    replaces_state: bool = False
 
 
 class Settings(BaseModel):
@@ -64,6 +82,8 @@ class Settings(BaseModel):
     position_limit: PositiveInt
     # One number stands for the same at every type.
     temperature: dict[QuestionType, Temperature] = dict.fromkeys(QUESTION_TYPES, 1.0)
+    # None reads text only.
+    vision: Vision | None = None
     # The file and key behind each setting that has one. The others are the family's own.
     origins: dict[str, str] = {}
 
@@ -100,3 +120,9 @@ class Settings(BaseModel):
                 f"{self.position_limit:,} positions. Lower it."
             )
         return settings
+
+
+def retempered(changes: Mapping[str, Any]) -> Collection[str]:
+    """The types of question whose temperature a caller's changes replace."""
+    given = changes.get("temperature", {})
+    return given.keys() if isinstance(given, Mapping) else QUESTION_TYPES

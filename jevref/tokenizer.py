@@ -13,8 +13,10 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
+from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError, reading
 from jevref.plan import Tokens
+from jevref.settings import Sourced
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,12 @@ class Tokenizer:
             )
         return token_id
 
+    def token(self, token_id: int) -> str:
+        token = self._stock.id_to_token(token_id) if 0 <= token_id < 2**32 else None
+        if token is None:
+            raise CheckpointError(f"The tokenizer has no token {token_id}. Use the model's own.")
+        return token
+
     def trusted(self, text: str) -> list[Part]:
         """A prompt's own text as parts, with the control tokens that it spells marked as such."""
         pieces = self.control_pattern.split(text)
@@ -134,6 +142,42 @@ class Tokenizer:
     @cached_property
     def _guarded(self) -> "_GuardedTokenizer":
         return _GuardedTokenizer(self.definition, self._controls)
+
+
+def named_tokens(folder: Checkpoint, tokenizer: Tokenizer, *roles: str) -> dict[str, Sourced]:
+    """Tokens such as "cls_token". The ids in some encoders' own configs are wrong."""
+    named, tokens = folder.json("tokenizer_config.json"), {}
+    for role in roles:
+        match named.get(role):
+            case str(token) | {"content": str(token)}:
+                tokenizer.token_id(token)
+                tokens[role] = Sourced(token, "tokenizer_config.json")
+            case _:
+                raise CheckpointError(f"{folder}/tokenizer_config.json lacks {role}. Add it.")
+    return tokens
+
+
+class Opening:
+    """Encodes several texts that open alike as if each were whole, and reads the opening once.
+
+    The endings must all start with the same word or two. The first then shows whether a token ends
+    where the opening does. If none does, each text is encoded whole.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, *parts: Part) -> None:
+        self._tokenizer, self._parts = tokenizer, parts
+        self._ids: Tokens = ()
+
+    def encode(self, *ending: Part) -> tuple[Tokens, Tokens]:
+        """The opening's tokens, which may be none, and the rest."""
+        if self._ids:
+            return self._ids, self._tokenizer.encode(*ending)
+        whole = self._tokenizer.encode_with_offsets(*self._parts, *ending)
+        count = whole.tokens_before(len(spelling(*self._parts)))
+        if whole.ids[count:] != self._tokenizer.encode(*ending):
+            return (), whole.ids
+        self._ids = whole.ids[:count]
+        return self._ids, whole.ids[count:]
 
 
 class _GuardedTokenizer:

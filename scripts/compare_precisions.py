@@ -18,8 +18,8 @@ import onnx
 from onnxruntime.quantization import quantize_dynamic
 
 import jevref
-from benchmark import QUESTIONS, median_seconds, state_of
-from jevref.backends.onnx import OnnxBackend, Provider
+from jevref.backends.onnx import Provider
+from jevref.bench.workloads import Workload
 from jevref.checkpoint import Checkpoint
 from jevref.manifest import Manifest
 from jevref_verify.compare import Comparison
@@ -28,6 +28,7 @@ from jevref_verify.fixtures import load_fixtures
 from jevref_verify.limits import DEFAULT_LIMITS
 from jevref_verify.outcomes import run
 from jevref_verify.reference import answered_cases
+from turns import median_seconds
 
 
 def stock_dynamic(source: Path, target: Path) -> None:
@@ -55,8 +56,10 @@ STOCK: dict[str, tuple[Callable[[Path, Path], None], str]] = {
 
 def stock_decider(name: str, fp32: jevref.Decider, folder: Path) -> jevref.Decider:
     """The fp32 export with a stock quantiser's graph, which is written to `folder`."""
-    STOCK[name][0](fp32.backend.graph, folder / "model.onnx")
-    return fp32.with_backend(OnnxBackend(folder / "model.onnx", fp32.backend.layout, Provider()))
+    STOCK[name][0](fp32.backend.graphs["model"].path, folder / "model.onnx")
+    return fp32.with_backend(
+        fp32.backend.with_graphs({"model": Provider().open(folder / "model.onnx")})
+    )
 
 
 def main() -> None:
@@ -65,7 +68,7 @@ def main() -> None:
     parser.add_argument("export", type=Path, help="it must have an fp32 graph")
     parser.add_argument("--every", type=int, default=3, help="take one in so many fixtures")
     parser.add_argument("--state-tokens", type=int, default=100)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=30, help="for the timing")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # the stock quantisers log every node
 
@@ -81,8 +84,10 @@ def main() -> None:
             deciders[name] = stock_decider(name, deciders["fp32"], folder)
             files[name] = list(folder.iterdir())
         sizes = {name: sum(file.stat().st_size for file in files[name]) for name in files}
-        timed = {"state": state_of(args.state_tokens, plain), "questions": QUESTIONS[:1]}
-        seconds = median_seconds({"plain": plain, **deciders}, timed, args.repeats)
+        runners = {name: one.decide for name, one in {"plain": plain, **deciders}.items()}
+        seconds = median_seconds(
+            runners, Workload(1, args.state_tokens).requests(plain), args.seconds
+        )
 
         print(f"{plain.info.model} on {describe(environment())}")
         print(f"fp32 is {sizes['fp32'] / 1e6:,.0f} MB; plain takes {seconds['plain']:.3f} s\n")

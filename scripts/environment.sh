@@ -14,6 +14,7 @@ use_environment() {
         "$python" -m venv .venv
     fi
     source .venv/bin/activate
+    unset PYTHONDONTWRITEBYTECODE  # or each process would compile torch and transformers anew
 
     local installed=".venv/installed$extras.toml"
     if ! cmp -s pyproject.toml "$installed"; then

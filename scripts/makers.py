@@ -8,7 +8,7 @@ from typing import Any
 Maker = Callable[[Any, dict[str, Any]], dict[str, list[float]]]
 
 
-def _from_wire(answers: dict[str, Any]) -> dict[str, list[float]]:
+def from_wire(answers: dict[str, Any]) -> dict[str, list[float]]:
     return {
         name: [1 - answer["noul"], answer["noul"]]
         if answer["type"] == "noul"
@@ -17,11 +17,18 @@ def _from_wire(answers: dict[str, Any]) -> dict[str, list[float]]:
     }
 
 
+def for_vega(questions: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: {**question, "type": "boolean"} if question["type"] == "noul" else question
+        for name, question in questions.items()
+    }
+
+
 def _laya(folder: Path) -> Maker:
     from laya import Agent
 
     agent = Agent(str(folder), device="cpu")
-    return lambda state, questions: _from_wire(agent.predict(state, questions)["answers"])
+    return lambda state, questions: from_wire(agent.predict(state, questions)["answers"])
 
 
 def _strands(folder: Path) -> Maker:
@@ -32,7 +39,7 @@ def _strands(folder: Path) -> Maker:
 
     def ask(state: Any, questions: dict[str, Any]) -> dict[str, list[float]]:
         request = SystemOneRequest.model_validate({"state": state, "questions": questions})
-        return _from_wire(engine.evaluate(request).model_dump()["answers"])
+        return from_wire(engine.evaluate(request).model_dump()["answers"])
 
     return ask
 
@@ -43,15 +50,46 @@ def _vega(folder: Path) -> Maker:
     vega = vegaml.load(str(folder), device="cpu")
 
     def ask(state: Any, questions: dict[str, Any]) -> dict[str, list[float]]:
-        renamed = {
-            name: {**question, "type": "boolean"} if question["type"] == "noul" else question
-            for name, question in questions.items()
-        }
-        answers = vega.decide(state, renamed)["answers"]
+        answers = vega.decide(state, for_vega(questions))["answers"]
         return {name: list(answer["probs"].values()) for name, answer in answers.items()}
 
     return ask
 
 
+def _decision_pipeline(folder: Path) -> Maker:
+    from transformers import pipeline
+
+    decide = pipeline("decision", model=str(folder), device="cpu", dtype="float32")
+    return lambda state, questions: from_wire(decide({"state": state, "questions": questions}))
+
+
+def _zero_shot_pipeline(folder: Path) -> Maker:
+    from transformers import pipeline
+
+    classify = pipeline(
+        "zero-shot-classification", model=str(folder), device="cpu", dtype="float32"
+    )
+
+    def ask(state: Any, question: dict[str, Any]) -> list[float]:
+        if question["type"] == "noul":
+            [true] = classify(state, [question["instructions"]], hypothesis_template="{}")["scores"]
+            return [1 - true, true]
+        labels = question["criteria"]
+        if isinstance(labels, dict):
+            labels = [description or key for key, description in labels.items()]
+        found = classify(state, labels)
+        return [found["scores"][found["labels"].index(label)] for label in labels]
+
+    return lambda state, questions: {name: ask(state, one) for name, one in questions.items()}
+
+
 # By family. Give each a copy of the checkpoint: Laya's loader writes to its folder.
 MAKERS: dict[str, Callable[[Path], Maker]] = {"laya": _laya, "strands": _strands, "vega": _vega}
+# What a user would run without jevref, and its package. The decision pipeline has its own prompt.
+PEERS: dict[str, tuple[Callable[[Path], Maker], str]] = {
+    "laya": (_laya, "laya"),
+    "strands": (_strands, "strands-decider"),
+    "vega": (_vega, "vegaml"),
+    "labels": (_decision_pipeline, "transformers"),
+    "nli": (_zero_shot_pipeline, "transformers"),
+}

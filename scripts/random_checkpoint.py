@@ -30,7 +30,8 @@ from jevref.families.vega.features import Pooler
 from jevref.heads import PointerHead
 from jevref.letters import find_labels
 from jevref.tokenizer import Tokenizer
-from random_parts import REQUESTS, TORSOS, Parts, save_json, save_lora, save_tensors
+from jevref.training import save_tensors
+from random_parts import REQUESTS, TORSOS, Parts, save_json, save_lora
 
 
 def kev(folder: Path, parts: Parts) -> None:
@@ -90,10 +91,18 @@ def vega(folder: Path, parts: Parts) -> None:
     engine, pooler = Engine(sizes), Pooler(sizes, parts.width, ported=False)
     save_tensors(folder / "engine.safetensors", engine.state_dict(), pooler.state_dict())
     targets = {target: engine.get_submodule(target) for target in TARGETS}
+    calibration = {"theta": [[0.0] * 5] * 3}
     for name in ("first", "second"):
         adapter = GatedAdapter(targets, parts.width, rank=32, alpha=64)
         save_tensors(folder / f"adapters/{name}.safetensors", adapter.state_dict())
-        save_json(folder / f"adapters/{name}.json", name=name, rank=32, alpha=64, gate_trained=True)
+        save_json(
+            folder / f"adapters/{name}.json",
+            name=name,
+            rank=32,
+            alpha=64,
+            gate_trained=True,
+            calibration=calibration,
+        )
     save_json(
         folder / "vega_config.json",
         **asdict(sizes),
@@ -103,6 +112,7 @@ def vega(folder: Path, parts: Parts) -> None:
         opt_max_tokens=32,
         query_first_max_state=4096,
         memory_min_tokens=128,
+        calibration=calibration,
     )
 
 

@@ -1,6 +1,5 @@
 """Random torsos at the published sizes, and a tokenizer for them. See random_checkpoint.py."""
 
-import json
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -8,12 +7,12 @@ from pydoc_data.topics import topics
 from string import ascii_uppercase
 from typing import Any
 
-import safetensors.torch
 import tokenizers
 import torch
 import transformers
 from tokenizers import decoders, models, pre_tokenizers, processors, trainers
 
+from jevref import training
 from jevref.families.kev.prompt import DELIMITERS
 from jevref.families.open_jev.prompt import MARKERS
 
@@ -143,14 +142,7 @@ class Parts:
 
 
 def save_json(path: Path, **content: Any) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content, indent=2), encoding="utf-8")
-
-
-def save_tensors(path: Path, *parts: dict[str, torch.Tensor]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    tensors = {name: tensor.contiguous() for part in parts for name, tensor in part.items()}
-    safetensors.torch.save_file(tensors, path)
+    training.save_json(path, content)
 
 
 def save_lora(folder: Path, model: Any, rank: int, with_output: bool = False) -> None:
@@ -166,7 +158,7 @@ def save_lora(folder: Path, model: Any, rank: int, with_output: bool = False) ->
     for name, (outputs, inputs) in shapes.items():
         tensors[f"base_model.model.{name}.lora_A.weight"] = torch.randn(rank, inputs) * 0.02
         tensors[f"base_model.model.{name}.lora_B.weight"] = torch.randn(outputs, rank) * 0.02
-    save_tensors(folder / "adapter_model.safetensors", tensors)
+    training.save_tensors(folder / "adapter_model.safetensors", tensors)
     targets = sorted({name.rpartition(".")[2] for name in shapes})
     save_json(
         folder / "adapter_config.json",

@@ -6,22 +6,33 @@ from dataclasses import dataclass
 from functools import cache
 
 import pytest
+from filelock import FileLock
 
 import jevref
 import jevref.cli
 import jevref_export
+import sighted
 import tiny
 from jevref.manifest import PRECISIONS
 
 
 @pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory, worker_id):
+    """One folder for all of the test processes, so that each export is made once."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
+@pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
-    """The checkpoint of a conformance set or of one of `tiny.BUILDERS`, by name."""
+    """The checkpoint of a conformance set or of one of the `BUILDERS`, by name."""
 
     @cache
     def find(name):
         if name in tiny.BUILDERS:
             return tiny.BUILDERS[name](tmp_path_factory.mktemp(name))
+        if name in sighted.BUILDERS:
+            return sighted.BUILDERS[name](tmp_path_factory.mktemp(name))
         named = tiny.CONFORMANCE / name / "checkpoint.txt"
         return named.read_text().strip() if named.exists() else named.with_name("checkpoint")
 
@@ -39,20 +50,51 @@ def decider(checkpoint):
 
 
 @pytest.fixture(scope="session")
-def exported(checkpoint, tmp_path_factory):
-    """An unverified export: fp32, and for a tiny checkpoint every precision, none raised."""
+def export_once(checkpoint, shared_folder):
+    """An unverified export. By default no weight is raised."""
 
-    @cache
-    def export(name):
-        folder = tmp_path_factory.mktemp(f"{name}-export")
-        options = {
-            "precisions": PRECISIONS,
-            "calibration": tiny.random_requests(32, seed=99, name=name),
-        }
-        if isinstance(checkpoint(name), str):
-            options = {}
-        jevref_export.export(checkpoint(name), folder, verify=False, max_raised=0, **options)
+    def export(name, label, precisions, **options):
+        folder = shared_folder / f"{name}-{label}"
+        if precisions != ["fp32"]:
+            calibration = tiny.random_requests(32, seed=99, name=name)
+            options = {"calibration": calibration, "max_raised": 0} | options
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                jevref_export.export(
+                    checkpoint(name),
+                    folder,
+                    precisions=precisions,
+                    verify=False,
+                    **options,
+                )
         return folder
+
+    return export
+
+
+@pytest.fixture(scope="session")
+def exported(checkpoint, export_once):
+    """fp32, and for a tiny checkpoint every precision. Only one has its vision tower."""
+    return lambda name: export_once(
+        name,
+        "export",
+        ["fp32"] if isinstance(checkpoint(name), str) else PRECISIONS,
+        text_only=name != "autotrust-vl",
+    )
+
+
+@pytest.fixture(scope="session")
+def for_web(export_once):
+    """fp32 and q8 in a published layout, by a name such as "laya" or "laya split"."""
+
+    def export(name):
+        family, _, split = name.partition(" ")
+        options = {"target": "web", "split": bool(split)}
+        if family in ("laya", "strands", "vega", "decision3"):
+            # Their random weights magnify rounding, so they are fitted as a real export would be.
+            options |= {"calibration": None, "max_raised": 0.7}
+        precisions = ["fp32"] if family == "vega-u" else ["fp32", "q8"]
+        return export_once(family, f"web{split}", precisions, **options)
 
     return export
 

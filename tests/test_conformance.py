@@ -38,6 +38,12 @@ def test_an_export_of_format_1_still_answers(name, case):
     check(load(STORED / "format-1" / name), case)
 
 
+@pytest.mark.parametrize(("name", "case"), list(cases(["autotrust-vl", "laya"])))
+def test_an_export_of_format_2_still_answers(name, case):
+    """One has a vision tower, and the other a split web layout."""
+    check(load(STORED / "format-2" / name, **case.get("options", {})), case)
+
+
 def test_every_familys_settings_of_format_1_still_open():
     stored = json.loads((STORED / "format-1" / "settings.json").read_bytes())
     assert len(stored) == 13

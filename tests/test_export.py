@@ -58,12 +58,13 @@ def test_no_length_or_count_is_frozen(decider, exported, name):
 
 
 def test_the_graph_is_valid_and_fused_and_reads_the_state_once(exported):
-    for file in ("model.onnx", "model_int8.onnx"):
+    # int8 folds gains into the norms. The last layer's queries are picked from one without.
+    for file, norms in [("model.onnx", 13), ("model_int8.onnx", 14)]:
         onnx.checker.check_model(exported("kev") / "onnx" / file, full_check=True)
         graph = onnx_ir.load(exported("kev") / "onnx" / file).graph
         operators = Counter(node.op_type for node in graph.all_nodes())
         fused = [operators[name] for name in ("Attention", "RotaryEmbedding", "RMSNormalization")]
-        assert fused == [3, 6, 13] and not operators["Softmax"]
+        assert fused == [3, 6, norms] and not operators["Softmax"]
     model = jevref.load(exported("kev"))
     _, plan = model.plan(
         {"state": "x y " * 200, "questions": [jevref.Noul(str(i)) for i in range(8)]}

@@ -1,12 +1,14 @@
 """Seeded random requests through jevref and through the makers' own packages."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import transformers
 
 import tiny
-from makers import MAKERS
+from makers import MAKERS, for_vega, from_wire
 
 pytestmark = pytest.mark.makers
 
@@ -44,3 +46,46 @@ def test_random_requests_agree_within_the_makers_rounding(
         cut += result.truncated
     print(f"{name}: worst {max(changes):.1e} over {len(changes)} requests, {cut} of them cut")
     assert max(changes) < 1e-4 and cut
+
+
+IMAGE_SIZES = [(64, 48), (33, 90), (700, 300), (5, 5)]
+
+
+def test_strands_reads_images_as_its_maker_does(checkpoint, decider, monkeypatch):
+    from strands_decider.infer import EngineConfig
+    from strands_decider.schema import SystemOneRequest
+    from strands_decider.vision import load_vision_engine
+
+    monkeypatch.chdir(checkpoint("strands-vl"))
+    # A question at a time: under transformers 5.27 the maker cannot fork its cache for several.
+    engine = load_vision_engine(".", EngineConfig(device="cpu", max_batch=1))
+    for number, request in enumerate(tiny.random_requests(12, seed=21, words=8)):
+        sizes = random.Random(number).sample(IMAGE_SIZES, 1 + number % 2)
+        request["images"] = [tiny.data_url(tiny.picture(*size, number)) for size in sizes]
+        answers = engine.evaluate(SystemOneRequest.model_validate(request)).model_dump()["answers"]
+        theirs = np.concatenate(list(from_wire(answers).values()))
+        ours = tiny.probabilities([decider("strands-vl").decide(**request)])
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_vega_reads_an_image_as_its_maker_does(copy_of, decider, monkeypatch):
+    import vegaml
+
+    def without_video(folder, **options):
+        """The maker's own processor would also make one for video, which needs torchvision."""
+        return SimpleNamespace(
+            tokenizer=transformers.AutoTokenizer.from_pretrained(folder),
+            image_processor=transformers.Qwen2VLImageProcessorPil.from_pretrained(
+                folder, **options
+            ),
+        )
+
+    monkeypatch.setattr(transformers.AutoProcessor, "from_pretrained", without_video)
+    monkeypatch.chdir(copy_of("vega"))
+    vega = vegaml.load(".", device="cpu")
+    for size, request in zip(IMAGE_SIZES, tiny.random_requests(4, seed=22), strict=True):
+        image, questions = tiny.picture(*size), request["questions"]
+        answers = vega.decide_image(image, for_vega(questions))["answers"]
+        theirs = [p for answer in answers.values() for p in answer["probs"].values()]
+        ours = tiny.probabilities([decider("vega").decide("", questions, images=[image])])
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -81,7 +81,7 @@ def test_a_lost_window_even_in_code_that_both_sides_share(verify, tmp_path, monk
 
 def test_a_recurrence_that_leaks_between_questions(verify, checkpoint, exported, monkeypatch):
     folder = exported("kev-qwen35")
-    monkeypatch.setattr(packing, "_runs", lambda previous: np.array([[0, len(previous), 0]]))
+    monkeypatch.setattr(packing, "runs_of", lambda previous: np.array([[0, len(previous), 0]]))
     assert verify(checkpoint("kev-qwen35"), folder, "--no-probes").status == 0
     assert_fails(verify(checkpoint("kev-qwen35"), folder), "worst is")
 

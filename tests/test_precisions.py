@@ -143,7 +143,7 @@ def test_no_pair_of_weights_can_saturate_avx2(exported):
     weights = [
         n.inputs[1].const_value.numpy() for n in graph if n.op_type == "MatMulIntegerToFloat"
     ]
-    assert len(weights) == 4 * 4 + 2 * 4  # four products in each layer of torso and head
+    assert len(weights) == 4 * 7 + 2 * 6  # queries, keys, values and gates are products apart
     for weight in weights:
         pairs = weight.astype(int).reshape(-1, 2, weight.shape[1])
         assert 255 * abs(pairs.sum(1)).max() < 2**15 and abs(pairs).max() > 64
@@ -172,9 +172,9 @@ def test_moments_in_batches_equal_numpys():
 def test_the_product_that_causes_the_drift_is_found(decider):
     model = decider("llama")
     rows = [row for body in tiny.random_requests(8, seed=16) for row in model.plan(body)[1].rows]
-    rounded = calibration.calibrate(trace(model).graph, model.module, rows, ["int8"], 8192).rounded[
-        "int8"
-    ]
+    rounded = calibration.calibrate(
+        [trace(model).graph], model.module, rows, ["int8"], 8192
+    ).rounded["int8"]
     culprit = "torso.model.layers.0.mlp.up_proj.weight"
     rounded[culprit].weight.whole.floor_divide_(32).mul_(32)
     shares = calibration.drift_shares(model.module, rounded, rows, True, 4096)

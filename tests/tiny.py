@@ -1,5 +1,7 @@
 """Tiny random checkpoints, and random requests for them."""
 
+import base64
+import io
 import json
 import random
 import shutil
@@ -12,6 +14,7 @@ import safetensors.torch
 import tokenizers
 import torch
 import transformers
+from PIL import Image
 from tokenizers import decoders, models, pre_tokenizers, processors
 
 CONFORMANCE = Path(__file__).parent / "conformance"
@@ -51,9 +54,9 @@ SIZES = {
 }
 
 
-def byte_tokenizer(specials):
-    """Byte-level BPE in which the first 104 two-letter labels are single tokens."""
-    merges = list(product(ascii_uppercase[:4], ascii_uppercase))
+def byte_tokenizer(specials, letters=4):
+    """Byte-level BPE in which the two-letter labels of the first `letters` are single tokens."""
+    merges = list(product(ascii_uppercase[:letters], ascii_uppercase))
     pieces = [*specials, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
     tokenizer = tokenizers.Tokenizer(models.BPE({p: i for i, p in enumerate(pieces)}, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -77,7 +80,7 @@ def save_chat_model(folder, model_type, **overrides):
         "eos_token_id": 0,
     }
     config = transformers.AutoConfig.for_model(model_type, **{**settings, **overrides})
-    return _save(folder, transformers.AutoModelForCausalLM, config, tokenizer)
+    return save_model(folder, transformers.AutoModelForCausalLM, config, tokenizer)
 
 
 def save_classifier(folder, model_type, labels, **overrides):
@@ -110,10 +113,18 @@ def save_classifier(folder, model_type, labels, **overrides):
     else:
         settings |= SIZES
     config = transformers.AutoConfig.for_model(model_type, **{**settings, **overrides})
-    return _save(folder, transformers.AutoModelForSequenceClassification, config, tokenizer)
+    return save_model(folder, transformers.AutoModelForSequenceClassification, config, tokenizer)
 
 
-def _save(folder, auto_class, config, tokenizer):
+def save_encoder(folder):
+    """A bare ModernBERT, with the tokenizer of the Laya conformance checkpoint."""
+    laya = CONFORMANCE / "laya/checkpoint"
+    config = transformers.AutoConfig.from_pretrained(laya / "encoder")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(laya / "tokenizer")
+    return save_model(folder, transformers.AutoModelForMaskedLM, config, tokenizer)
+
+
+def save_model(folder, auto_class, config, tokenizer):
     torch.manual_seed(0)
     model = auto_class.from_config(config)
     with torch.no_grad():
@@ -194,7 +205,7 @@ def random_question(rng, levels):
 
 def random_requests(count, seed, words=40, name=None):
     """Requests that every family takes, or, given its `name`, that AutoTrust does."""
-    levels = 6 if name == "autotrust" else None
+    levels = 6 if name in ("autotrust", "autotrust-vl") else None
     rng = random.Random(seed)
     requests = []
     for _ in range(count):
@@ -205,6 +216,21 @@ def random_requests(count, seed, words=40, name=None):
         }
         requests.append({"state": state, "questions": questions})
     return requests
+
+
+def picture(width, height, seed=0):
+    """Noise over a slope, so that no two patches are alike."""
+    noise = np.random.default_rng(seed).integers(0, 128, (height, width, 3))
+    return Image.fromarray((noise + np.linspace(0, 127, width)[:, None]).astype(np.uint8))
+
+
+def encoded(image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def data_url(image):
+    return f"data:image/png;base64,{base64.b64encode(encoded(image)).decode()}"
 
 
 def probabilities(results):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jevref.errors import JevrefError
+from jevref.files import read_requests
 from jevref_export.recipe import Recipe
 from jevref_verify.fixtures import Fixture, load_fixtures
 
@@ -18,6 +19,12 @@ _BUNDLED = Path(__file__).parent / "data" / "calibration.jsonl"
 
 def load_calibration(recipe: Recipe, fixtures: Sequence[Fixture]) -> list[Fixture]:
     """The calibration requests, less any whose state the gate has too."""
+    if isinstance(recipe.calibration, str) and Path(recipe.calibration).is_file():
+        with read_requests(Path(recipe.calibration)) as entries:
+            if "per_kind" in (body if isinstance(body := next(entries).body, dict) else ()):
+                raise JevrefError(
+                    f"{recipe.calibration} holds temperatures. Give it as --temperatures."
+                )
     given = load_fixtures(_BUNDLED if recipe.calibration is None else recipe.calibration)
     gated = set(map(_state, fixtures))
     requests = [request for request in given if _state(request) not in gated]

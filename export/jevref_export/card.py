@@ -73,7 +73,7 @@ def _sections(draft: Path, manifest: Manifest, report: Report | None) -> list[st
     files = [
         [
             name,
-            f"`{graph.file}`",
+            ", ".join(f"`{part.file}`" for part in graph.by_part.values()),
             f"{sum((draft / file).stat().st_size for file in graph.files) / 1e6:,.1f}",
             f"{graph.recipe.get('raised_share', 0):.1%}",
             graph.status,
@@ -98,6 +98,7 @@ def _sections(draft: Path, manifest: Manifest, report: Report | None) -> list[st
         'result = decider.decide("I was charged twice.", [jevref.Noul("It is about a payment.")])\n'
         "```",
         table(["graph", "file", "MB", "weights raised", "gate"], files, 2),
+        *(literal(one.recipe["web"]) for one in manifest.graphs.values() if "web" in one.recipe),
         "## Drift",
         *gate,
     ]

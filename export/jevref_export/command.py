@@ -20,6 +20,18 @@ def export(
     precision: Annotated[
         str | None, typer.Option(help="Any of fp32 (default),fp16,int8,q8,q4,q4f16.")
     ] = None,
+    target: Annotated[
+        str | None, typer.Option(help="native (default), or web: the family's published layout.")
+    ] = None,
+    split: Annotated[
+        bool, typer.Option("--split", help="For the web: Laya's or Vega's layout in parts.")
+    ] = False,
+    text_only: Annotated[
+        bool, typer.Option("--text-only", help="Leave out the vision tower.")
+    ] = False,
+    temperatures: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="From `jevref calibrate`, to build in.")
+    ] = None,
     config: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="A YAML recipe, or an export to replay. Flags win."),
@@ -55,7 +67,11 @@ def export(
         model,
         output,
         config=config,
-        precisions=gate.split_list(precision),
+        target=target,
+        split=split or None,
+        text_only=text_only or None,
+        temperatures=temperatures,
+        precisions=options.split_list(precision),
         calibration=calibration,
         max_raised=max_raised,
         verify=verify,

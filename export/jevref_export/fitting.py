@@ -55,14 +55,15 @@ class Fitter:
 
     def __init__(
         self,
-        traced: ir.Model,
+        traced: Mapping[str, ir.Model],
         decider: Decider,
         requests: Sequence[Fixture],
         precisions: Sequence[Precision],
     ) -> None:
         self._traced, self._network = traced, decider.module
         self._roundings = list(dict.fromkeys(one.rounding for one in precisions if one.rounding))
-        groups = find_products(traced.graph, self._network)
+        self._graphs = [model.graph for model in traced.values()]
+        groups = [group for graph in self._graphs for group in find_products(graph, self._network)]
         self._products = [product.name for group in groups for product in group]
         weights = sum(self._weight(name).numel() for name in self._products)
         self._effort = min(max(_FULL_EFFORT_WEIGHTS / max(weights, 1), 0.5), 1)
@@ -73,6 +74,7 @@ class Fitter:
         self._counts = {"fitting_requests": len(fitting), "held_out_requests": len(held_out)}
         self._fitting_rows = [row for _, rows in fitting for row in rows]
         self._held_out_rows = [row for _, rows in held_out for row in rows]
+        decider.backend.encode_images([*self._fitting_rows, *self._held_out_rows])
         self._held_out = HeldOut(decider, [body for body, _ in held_out])
         self._tables: dict[int, dict[str, Table]] = {}
         self._shares: dict[tuple[Rounding, bool], Mapping[str, float]] = {}
@@ -82,23 +84,27 @@ class Fitter:
         self,
         precision: Precision,
         recipe: Recipe,
-        write: Callable[[ir.Model], None],
+        write: Callable[[str, ir.Model], None],
         load: Callable[[], Decider],
     ) -> dict[str, Any]:
-        """Write the graph, and return what the manifest records of it."""
+        """Write the graph of each part, and return what the manifest records of it."""
+
+        def write_all(treatment: Treatment) -> None:
+            for part, model in self._traced.items():
+                write(part, rewritten(model, self._network, treatment))
+
         record: dict[str, Any] = {}
         half: set[str] = set()
         if precision.half:
             half, record["too_large_for_fp16"] = self._by_range
         if (rounding := precision.rounding) is None:
-            write(rewritten(self._traced, self._network, Treatment(half=half)))
+            write_all(Treatment(half=half))
             return record
 
         @lru_cache(maxsize=1)  # the last trial may be the graph to keep
         def write_with(choice: _Choice) -> None:
             products, tables = self._raising(rounding, precision.raised_rounding, choice)
-            treatment = Treatment(products, half, tables, self._calibrated.first_token)
-            write(rewritten(self._traced, self._network, treatment))
+            write_all(Treatment(products, half, tables, self._calibrated.first_token))
 
         def measure(choice: _Choice) -> Drift | None:
             write_with(choice)
@@ -167,9 +173,7 @@ class Fitter:
     @cached_property
     def _calibrated(self) -> Calibrated:
         tokens = round(self._effort * _CALIBRATION_TOKENS)
-        return calibrate(
-            self._traced.graph, self._network, self._fitting_rows, self._roundings, tokens
-        )
+        return calibrate(self._graphs, self._network, self._fitting_rows, self._roundings, tokens)
 
     @cached_property
     def _by_range(self) -> tuple[set[str], list[str]]:
@@ -205,7 +209,7 @@ class Fitter:
         if bits not in self._tables:
             logger.info("Rounding the embeddings to %d bits", bits)
             seen = torch.tensor([token for row in self._fitting_rows for token in row.ids])
-            names = find_tables(self._traced.graph, self._network)
+            names = [name for graph in self._graphs for name in find_tables(graph, self._network)]
             self._tables[bits] = {name: Table.of(self._weight(name), bits, seen) for name in names}
         return self._tables[bits]
 

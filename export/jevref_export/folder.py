@@ -17,7 +17,7 @@ from jevref_export.card import CARD_FILE
 class Destination:
     """A place for an export: absent, empty, or holding an earlier one."""
 
-    def __init__(self, output: Path, planned_files: Collection[str]) -> None:
+    def __init__(self, output: Path) -> None:
         self.output = output
         self.path = output.expanduser().resolve()
         self.previous: Manifest | None = None
@@ -33,9 +33,13 @@ class Destination:
         self._replaced = (
             {MANIFEST_FILE, CARD_FILE, *self.previous.sha256} if self.previous else set()
         )
-        for file in planned_files:
+
+    def require_free(self, files: Collection[str]) -> None:
+        for file in files:
             if self.holds_users(file):
-                raise JevrefError(f"{output / file} is not the earlier export's. Move it away.")
+                raise JevrefError(
+                    f"{self.output / file} is not the earlier export's. Move it away."
+                )
 
     def holds_users(self, file: str) -> bool:
         """Whether a file of that name is there, and is not the earlier export's."""

@@ -15,6 +15,8 @@ from jevref.torsos.ops import BLOCK_ATTENTION, SPAN_MEAN, UNLIMITED
 from jevref_export.graphs import MICROSOFT, prune
 from jevref_verify.graphs import Builder
 
+_OUT_OF_REACH = 2.0**60  # a power of two, so that positions stay exact
+
 # Builds one turn from its number and the sequences so far. Gives what to append to each.
 Turn = Callable[[Builder, ir.Value, list[ir.Value]], list[ir.Value]]
 
@@ -61,12 +63,9 @@ def _attention(outer: Builder, *inputs: Any, behind: int, ahead: int, **settings
         key_at = ops.Range(start, stop, one)
         seen = ops.Gather(paths, ops.Add(key_at, path))
 
-        mask = None  # [queries, keys]
+        mask = None
         if min(ahead, behind) < UNLIMITED:
-            at = ops.Unsqueeze(ops.Gather(positions, rows), ops.constant([1]))
-            mask = ops.LessOrEqual(key_at, ops.Add(at, ops.constant(ahead)))
-            if behind < UNLIMITED:
-                mask = ops.And(mask, ops.GreaterOrEqual(key_at, ops.Sub(at, ops.constant(behind))))
+            mask = _mask(ops, ops.Gather(positions, rows), key_at, behind, ahead)
         attended = ops.Attention(
             ops.Gather(query, rows, axis=1),
             ops.Gather(key, seen, axis=1),
@@ -77,6 +76,20 @@ def _attention(outer: Builder, *inputs: Any, behind: int, ahead: int, **settings
         return [_slice(ops, attended, zero, ops.Sub(end, first), axis=1)]
 
     return outer.ConcatFromSequence(_loop(outer, _length(outer, blocks), one_block), axis=1)
+
+
+def _mask(ops: Builder, at: ir.Value, key_at: ir.Value, behind: int, ahead: int) -> ir.Value:
+    """[queries, keys]: 0 within reach, and far below 0 past it. A boolean mask takes longer."""
+
+    def scaled(positions: ir.Value) -> ir.Value:
+        floats = ops.Cast(positions, to=int(ir.DataType.FLOAT))
+        return ops.Mul(floats, ops.constant(_OUT_OF_REACH, np.float32))
+
+    at, key_at = ops.Unsqueeze(at, ops.constant([1])), scaled(key_at)
+    slack = ops.Sub(scaled(ops.Add(at, ops.constant(ahead))), key_at)
+    if behind < UNLIMITED:
+        slack = ops.Min(slack, ops.Sub(key_at, scaled(ops.Sub(at, ops.constant(behind)))))
+    return ops.Min(slack, ops.constant(0, np.float32))
 
 
 def _delta_rule(outer: Builder, *inputs: Any, **settings: Any) -> ir.Value:

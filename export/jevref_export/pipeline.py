@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,8 +15,9 @@ import onnx_ir as ir
 from jevref.checkpoint import Checkpoint
 from jevref.decider import Decider
 from jevref.errors import CheckpointError, JevrefError
-from jevref.loading import Model, load
-from jevref.manifest import MANIFEST_FILE, TOKENIZER_FILE, Graph, Manifest, Source, sha256_of
+from jevref.exports import open_export
+from jevref.loading import Model, load, read_temperatures
+from jevref.manifest import Graph, Manifest, Source, sha256_of
 from jevref_export import card, graphs
 from jevref_export.calibration import digest_of, load_calibration
 from jevref_export.fitting import Fitter
@@ -23,7 +25,8 @@ from jevref_export.folder import Destination
 from jevref_export.loops import lower_loops
 from jevref_export.precisions import BY_NAME
 from jevref_export.recipe import Recipe
-from jevref_export.trace import trace
+from jevref_export.targets import NativeTarget, Target
+from jevref_export.web import WebTarget
 from jevref_verify.compare import Comparison
 from jevref_verify.environment import versions
 from jevref_verify.fixtures import Fixture, Fixtures, load_fixtures
@@ -52,6 +55,10 @@ def export(
     output: str | os.PathLike[str],
     *,
     config: str | os.PathLike[str] | None = None,
+    target: str | None = None,
+    split: bool | None = None,
+    text_only: bool | None = None,
+    temperatures: str | os.PathLike[str] | None = None,
     precisions: Sequence[str] | None = None,
     calibration: Fixtures | None = None,
     max_raised: float | None = None,
@@ -72,6 +79,10 @@ def export(
     Args:
         config: A YAML recipe, or an earlier export to replay. The other arguments override it,
             and `model` may be None.
+        target: "native" (the default), or "web" for the family's published layout.
+        split: For the web, Laya's or Vega's layout in parts.
+        text_only: Leave out a checkpoint's vision tower.
+        temperatures: A file from `jevref calibrate`, whose temperatures the export then has.
         precisions: Any of "fp32" (the default), "fp16", "int8", "q8", "q4" and "q4f16".
         calibration: Requests to fit the precisions below fp32 on; by default the bundled ones.
         max_raised: The share of the weights that may get a higher precision; 0.15 by default.
@@ -86,54 +97,73 @@ def export(
     found_by = {"family": family, "revision": revision, "subfolder": subfolder, "base": base}
     fitted_by = {"precisions": precisions, "calibration": calibration, "max_raised": max_raised}
     gated_by = {"fixtures": fixtures, "limits": limits}
+    laid_out = {
+        "target": target,
+        "split": split,
+        "text_only": text_only,
+        "temperatures": temperatures,
+    }
     recipe = Recipe.gather(
-        config, {"model": model, "licence": licence, **found_by, **fitted_by, **gated_by}
+        config,
+        {"model": model, "licence": licence, **found_by, **laid_out, **fitted_by, **gated_by},
     )
     fitted = list(recipe.allowed) != ["fp32"]
     if calibration is not None and not fitted:
         raise JevrefError("fp32 needs no calibration requests. Add a precision, or drop them.")
     gate_requests = load_fixtures(recipe.fixtures)  # without the gate too: a later one will run
     requests = load_calibration(recipe, gate_requests) if fitted else []
-    planned = {name: _graph_files(name) for name in recipe.allowed}
-    destination = Destination(Path(output), [f for g in planned.values() for f in g.files])
+    digest = digest_of(requests)
+    destination = Destination(Path(output))
     checkpoint = _open_source(recipe, destination)
+    if isinstance(recipe.temperatures, str):
+        read = read_temperatures(checkpoint, recipe.temperatures)
+        recipe = recipe.model_copy(update={"temperatures": read})
 
     logger.info("Loading %s", checkpoint)
     options = recipe.model_dump(include=set(found_by)) | {"revision": checkpoint.revision}
-    source = Side(recipe.model, options)
+    source = Side(recipe.model, options | {"temperature": recipe.temperatures})
     with source.opened() as decider, destination.draft() as draft:
+        form = _target(decider, checkpoint, recipe)
+        if form.vision and fitted and not any(one.get("images") for one in requests):
+            requests += import_module("jevref_verify.pictures").image_requests(decider, seed=1)
+        manifest = _manifest(decider, checkpoint, recipe, form)
+        destination.require_free(manifest.files(manifest.graphs))
         weights = sum(parameter.numel() for parameter in decider.module.parameters())
-        destination.require_space(weights * sum(BY_NAME[n].bytes_per_weight for n in planned))
-        manifest = _manifest(decider, checkpoint, recipe, planned)
-        _write_graphs(draft, manifest, decider, recipe, requests)
+        destination.require_space(
+            weights * sum(BY_NAME[n].bytes_per_weight for n in manifest.graphs)
+        )
+        _write_graphs(draft, manifest, decider, form, recipe, requests, digest)
         report = None
         if verify:
             gc.collect()  # the traced graphs are cyclic, and hold the weights
-            reference = run_reference(source, decider, gate_requests, probes)
+            reference = run_reference(source, decider, gate_requests, probes, bool(form.vision))
             decider.close()  # a large model and its graph may not fit in memory together
-            sides = {name: Side(draft, {"precision": name}) for name in planned}
+            sides = {name: Side(draft, {"precision": name}) for name in manifest.graphs}
             report = gate(reference, sides, recipe.limits)
             report.export = str(output)
-        return _publish(manifest, report, draft, destination, checkpoint)
+        return _publish(manifest, report, draft, destination, checkpoint, form)
 
 
-def _graph_files(precision: str) -> Graph:
-    file = "onnx/model.onnx" if precision == "fp32" else f"onnx/model_{precision}.onnx"
-    return Graph(file=file, weights=f"{file}_data")
+def _target(decider: Decider, source: Checkpoint, recipe: Recipe) -> Target:
+    if any(name.endswith(".experts") for name, _ in decider.module.named_modules()):
+        raise CheckpointError(
+            f"{source} is a mixture of experts, which cannot be exported. Run it in torch."
+        )
+    if recipe.target == "web":
+        return WebTarget(decider, source, recipe.split)
+    return NativeTarget(decider, recipe.text_only)
 
 
 def _open_source(recipe: Recipe, destination: Destination) -> Checkpoint:
     source = Checkpoint.open(recipe.model, recipe.revision, recipe.subfolder or "")
-    if source.has(MANIFEST_FILE):
+    if open_export(source):
         raise CheckpointError(f"{source} is an export already. Give its source checkpoint.")
     if destination.path.is_relative_to(source.root.resolve()):
         raise JevrefError(f"{destination.output} is inside the checkpoint. Write somewhere else.")
     return source
 
 
-def _manifest(
-    decider: Decider, checkpoint: Checkpoint, recipe: Recipe, planned: dict[str, Graph]
-) -> Manifest:
+def _manifest(decider: Decider, checkpoint: Checkpoint, recipe: Recipe, form: Target) -> Manifest:
     source = Source.of(
         checkpoint,
         base=recipe.base and Checkpoint.open(recipe.base).label,
@@ -144,36 +174,51 @@ def _manifest(
         torso=decider.info.torso,
         source=source,
         versions=versions(),
-        settings=decider.info.settings.model_dump(mode="json"),
-        layout=decider.backend.layout,
+        settings=decider.info.settings.model_dump(
+            mode="json", exclude=None if form.vision else {"vision"}
+        ),
+        layout=form.layout,
+        web=form.web,
         window=decider.info.window,
-        graphs=planned,
+        graphs={name: form.files(name) for name in recipe.allowed},
     )
 
 
 def _write_graphs(
-    draft: Path, manifest: Manifest, decider: Decider, recipe: Recipe, requests: Sequence[Fixture]
+    draft: Path,
+    manifest: Manifest,
+    decider: Decider,
+    form: Target,
+    recipe: Recipe,
+    requests: Sequence[Fixture],
+    digest: str,
 ) -> None:
-    (draft / TOKENIZER_FILE).write_bytes(decider.tokenizer.definition.encode())
+    (draft / manifest.tokenizer_file).parent.mkdir(exist_ok=True)
+    (draft / manifest.tokenizer_file).write_bytes(decider.tokenizer.definition.encode())
+    form.write_side_files(draft)
     manifest.write(draft)  # from here on the draft loads like any export
     logger.info("Tracing the %s network on %s", manifest.family, manifest.torso)
-    traced = trace(decider)
-    fitter = None
+    traced, fitter = form.trace(), None
 
-    def write(graph: Graph, model: ir.Model) -> None:
+    def write(graph: Graph, name: str, model: ir.Model) -> None:
         lower_loops(model)
-        graphs.save(model, draft / graph.file, draft / graph.weights)
+        part = graph.by_part[name]
+        weights = next((draft / file for file in part.weights), None)
+        graphs.save(form.finished(name, model), draft / part.file, weights)
 
+    for name in form.exact_parts:
+        write(next(iter(manifest.graphs.values())), name, traced.pop(name))
     for name, graph in manifest.graphs.items():
         logger.info("Building %s", name)
-        graph.recipe = {"limits": recipe.limits} if recipe.limits else {}
+        graph.recipe = recipe.model_dump(include={"limits", "temperatures"}, exclude_defaults=True)
         if name == "fp32":
-            write(graph, traced.clone())
+            for part, model in traced.items():
+                write(graph, part, model.clone())
             continue
         fitter = fitter or Fitter(
             traced, decider, requests, [*map(BY_NAME.__getitem__, manifest.graphs)]
         )
-        graph.recipe |= {"calibration_sha256": digest_of(requests), "max_raised": recipe.max_raised}
+        graph.recipe |= {"calibration_sha256": digest, "max_raised": recipe.max_raised}
         graph.recipe |= fitter.fit(
             BY_NAME[name],
             recipe,
@@ -188,6 +233,7 @@ def _publish(
     draft: Path,
     destination: Destination,
     source: Checkpoint,
+    form: Target,
 ) -> Outcome:
     withheld = []
     for precision, comparison in report.graphs.items() if report is not None else ():
@@ -200,12 +246,13 @@ def _publish(
             )
             withheld.append(precision)
             del manifest.graphs[precision]
-            for file in graph.files:
+            for file in set(graph.files).difference(manifest.files(manifest.graphs)):
                 (draft / file).unlink()
     if withheld and (destination.previous or not manifest.graphs):
         logger.warning("Nothing was written, and %s is as it was.", destination.output)
         return Outcome([], [*manifest.graphs, *withheld], report)
 
+    form.describe_graphs(draft, manifest)
     licences = [file for file in card.LICENCE_FILES if source.has(file)]
     licences = [file for file in licences if not destination.holds_users(file)]
     for file in licences:

@@ -71,6 +71,7 @@ def is_exact(name: str, network: Network) -> bool:
 def find_tables(graph: ir.Graph, network: Network) -> dict[str, ir.Value]:
     """The tables of tokens, by name. Those of positions and types have far fewer rows."""
     parameters = dict(network.named_parameters(remove_duplicate=False))
+    most = max(one.num_embeddings for one in network.modules() if isinstance(one, nn.Embedding))
     rows = {
         value: value.shape.numpy()[0]
         for name, value in graph.initializers.items()
@@ -88,7 +89,7 @@ def find_tables(graph: ir.Graph, network: Network) -> dict[str, ir.Value]:
     return {
         (table.name or "").removeprefix(WEIGHT_PREFIX): table
         for table, count in rows.items()
-        if 2 * count >= max(rows.values())
+        if 2 * count >= most
     }
 
 

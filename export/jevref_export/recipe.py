@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from pydantic import BaseModel, ConfigDict, field_validator
@@ -15,7 +15,8 @@ from jevref.manifest import MANIFEST_FILE, PRECISIONS, Manifest
 from jevref_verify.fixtures import BUNDLED_SETS
 from jevref_verify.limits import Drift, limits_for
 
-_PATHS = ("model", "base", "calibration", "fixtures")
+_PATHS = ("model", "base", "calibration", "fixtures", "temperatures")
+_RECORDED = ("max_raised", "calibration_sha256", "side_paths", "limits", "temperatures")
 
 
 class Recipe(BaseModel):
@@ -29,6 +30,10 @@ class Recipe(BaseModel):
     family: str | None = None
     base: str | None = None
     licence: str | None = None
+    target: Literal["native", "web"] = "native"
+    split: bool = False
+    text_only: bool = False
+    temperatures: str | dict[str, float] | None = None
     precisions: list[str] = ["fp32"]
     calibration: Any = None
     calibration_sha256: str | None = None
@@ -74,6 +79,8 @@ class Recipe(BaseModel):
             if not names or not set(names) <= set(PRECISIONS):
                 unknown = [name for name in names if name not in PRECISIONS]
                 raise JevrefError(f"{key} has {unknown!r}. List any of: {', '.join(PRECISIONS)}.")
+        if self.split and self.target != "web":
+            raise JevrefError("split is a layout of the web target. Add --target web.")
         if not 0 <= self.max_raised < 1:
             raise JevrefError(
                 f"max_raised is {self.max_raised}. Give a share from 0 up to, but not, 1."
@@ -104,6 +111,8 @@ def _read(path: Path) -> dict[str, Any]:
                 f"Did you mean {near[0]}?" if near else f"Use: {', '.join(Recipe.model_fields)}."
             )
             raise JevrefError(f"{path} has the unknown key {key!r}. {remedy}")
+        if key == "temperatures" and isinstance(value, dict):
+            continue
         if key in _PATHS and not isinstance(value, str | None):
             raise JevrefError(f"{key} in {path} is {value!r}. Give a name or a path, as text.")
         if key in _PATHS and value and not (key == "fixtures" and value in BUNDLED_SETS):
@@ -118,12 +127,10 @@ def _replay(manifest: Manifest) -> dict[str, Any]:
     shared = {key: value for recipe in recipes.values() for key, value in recipe.items()}
     return {
         **manifest.source.model_dump(exclude_defaults=True, exclude={"fingerprint"}),
-        **{
-            key: shared[key]
-            for key in ("max_raised", "calibration_sha256", "side_paths", "limits")
-            if key in shared
-        },
+        **{key: shared[key] for key in _RECORDED if key in shared},
+        "text_only": not manifest.settings.get("vision"),
         "family": manifest.family,
+        **({"target": "web", "split": manifest.web.split} if manifest.web else {}),
         "precisions": list(recipes),
         "raised": {name: one["raised"] for name, one in recipes.items() if "raised" in one},
     }

@@ -1,7 +1,7 @@
 """Turns a traced fp32 graph into one of another precision."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -14,7 +14,7 @@ from jevref_export.quantise.calibrate import FirstToken
 from jevref_export.quantise.nodes import RoundedOps, first_token_places
 from jevref_export.quantise.rounding import Columns, Rounded
 from jevref_export.quantise.tables import Table
-from jevref_verify.graphs import WEIGHT_PREFIX, Builder
+from jevref_verify.graphs import OUTPUT_SUFFIX, PART_MARK, WEIGHT_PREFIX, Builder
 from jevref_verify.ranges import LARGEST_FP16
 
 _FLOAT, _HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
@@ -39,7 +39,7 @@ def rewritten(traced: ir.Model, network: Network, treatment: Treatment) -> ir.Mo
     groups, tables = find_products(graph, network), find_tables(graph, network)
     kept = {f"{WEIGHT_PREFIX}{one.name}{TRANSPOSED}" for group in groups for one in group}
     kept.update(f"{WEIGHT_PREFIX}{name}" for name in tables)
-    places = first_token_places(graph, first_token.id) if first_token else None
+    places = first_token_places(graph, first_token.id) if first_token and groups else None
     for group in groups:
         shared = _SharedInput()
         for product in group:
@@ -47,6 +47,10 @@ def rewritten(traced: ir.Model, network: Network, treatment: Treatment) -> ir.Mo
             dtype = _HALF if product.name in treatment.half else _FLOAT
             exact_first = first_token.outputs.get(product.name) if first_token else None
             if rounded := treatment.rounded.get(product.name):
+                rounded = _with_bias(rounded, product)
+                if exact_first is None and (parts := _parts_of(product.output)):
+                    _replace_parts(graph, product, parts, rounded, dtype, shared)
+                    continue
                 output = _rounded_product(ops, product, rounded, dtype, shared)
             elif dtype == _HALF or exact_first is not None:
                 output = _float_product(ops, product, dtype)
@@ -74,31 +78,67 @@ def rewritten(traced: ir.Model, network: Network, treatment: Treatment) -> ir.Mo
 class _SharedInput:
     """The products of a group prepare their input once."""
 
-    transformed: ir.Value | None = None
-    along: ir.Value | None = None  # [tokens, few]: its size in the side path's directions
+    tokens: ir.Value | None = None  # [..., in]
+    transformed: ir.Value | None = None  # [tokens, in]
+    along: ir.Value | None = None  # [tokens, few + 1]: its size in the side path's directions
     per_token: tuple[ir.Value, ir.Value] | None = None
+
+
+def _with_bias(rounded: Rounded, product: Product) -> Rounded:
+    if product.bias is None:
+        return rounded
+    assert product.bias.const_value is not None
+    return replace(
+        rounded, shift=rounded.shift + torch.from_numpy(product.bias.const_value.numpy())
+    )
+
+
+def _parts_of(output: ir.Value) -> Sequence[ir.Value]:
+    """The equal parts that an output is cut into, as ModernBERT's queries, keys and values are."""
+    match output.consumers():
+        case [split] if split.op_type == "Split" and split.attributes.get_int("axis") == -1:
+            return split.outputs if len(split.inputs) == 1 else ()
+    return ()
+
+
+def _replace_parts(
+    graph: ir.Graph,
+    product: Product,
+    parts: Sequence[ir.Value],
+    rounded: Rounded,
+    dtype: ir.DataType,
+    shared: _SharedInput,
+) -> None:
+    """A product for each part, so that nothing is copied out of a whole one."""
+    for number, (part, own) in enumerate(zip(parts, rounded.split(len(parts)), strict=True)):
+        ops = RoundedOps(graph, f"{WEIGHT_PREFIX}{product.name}{PART_MARK}{number}")
+        part.name = f"{ops.prefix}{OUTPUT_SUFFIX}"
+        part.type, part.shape = product.output.type, None
+        if product.output.shape is not None:
+            part.shape = ir.Shape([*product.output.shape[:-1], len(own.shift)])
+        ops.replace(part, _rounded_product(ops, product, own, dtype, shared))
 
 
 def _rounded_product(
     ops: RoundedOps, product: Product, rounded: Rounded, dtype: ir.DataType, shared: _SharedInput
 ) -> ir.Value:
-    side = rounded.side_path
+    side, width = rounded.side_path, len(rounded.transform.gain)
     if shared.transformed is None:
-        shared.transformed = ops.transformed(product.source, rounded.transform)
+        shared.tokens = ops.balanced(product.source, rounded.transform)
+        shared.transformed = ops.rotated(shared.tokens, rounded.transform)
         if side:
             shared.along, shared.transformed = ops.split_off(shared.transformed, side.directions)
     if isinstance(rounded.weight, Columns):
-        shared.per_token = shared.per_token or ops.per_token(shared.transformed)
+        shared.per_token = shared.per_token or ops.per_token(shared.transformed, width)
         output = ops.times_columns(*shared.per_token, rounded.weight)
     else:
         output = ops.times_blocks(shared.transformed, rounded.weight, dtype)
-    if side:
-        output = ops.Gemm(shared.along, ops.weight("side_path", side.weight), output)
-    shift = rounded.shift
-    if product.bias is not None:
-        assert product.bias.const_value is not None
-        shift = shift + torch.from_numpy(product.bias.const_value.numpy())
-    return ops.shaped_like(ops.Add(output, ops.weight("shift", shift)), product.source, len(shift))
+    if side:  # the shift is the weight of the 1 that ends `along`
+        exact = torch.cat([side.weight, rounded.shift[None]])
+        output = ops.Gemm(shared.along, ops.weight("side_path", exact), output)
+    else:
+        output = ops.Add(output, ops.weight("shift", rounded.shift))
+    return ops.shaped_like(output, shared.tokens, len(rounded.shift))
 
 
 def _float_product(ops: RoundedOps, product: Product, dtype: ir.DataType) -> ir.Value:

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,31 +14,66 @@ from torch import Tensor, nn
 
 from jevref.decider import Decider
 from jevref.errors import CheckpointError, RequestError, first_line
-from jevref.network import Network
-from jevref.packing import network_inputs
+from jevref.network import Tensors
+from jevref.packing import Layout, network_inputs
 from jevref.plan import Arrays, Row
+from jevref.signatures import whole_network
 from jevref_export.folding import fold_constant_products
 from jevref_export.graphs import OPSET, TRANSPOSED, add_weight, prune
 from jevref_export.products import name_products
+from jevref_verify.graphs import Builder
 
+SIZES = (2, 3)  # of the two examples
 _LONG_STATES = (2500, 300)  # words: the first that the model takes
+
+
+Body = Callable[[Any, Tensors], Tensors]
 
 
 class _Positional(nn.Module):
     """The exporter wants tensors in order, where a network has them by name."""
 
-    def __init__(self, network: Network, input_names: Sequence[str]) -> None:
+    def __init__(self, network: nn.Module | None, body: Body, input_names: Sequence[str]) -> None:
         super().__init__()
         self.network = network  # its name opens that of each weight: see WEIGHT_PREFIX
-        self.input_names = input_names
+        self.body, self.input_names = body, input_names
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.network(dict(zip(self.input_names, inputs, strict=True))).values())
+        named = dict(zip(self.input_names, inputs, strict=True))
+        return tuple(self.body(self.network, named).values())
 
 
-def trace(decider: Decider) -> ir.Model:
+def trace(decider: Decider, layout: Layout | None = None) -> ir.Model:
     """The network as a graph that shares its weights. jevref's operators are not lowered yet."""
-    small, large = _example(decider, size=2), _example(decider, size=3)
+    layout = layout or decider.backend.layout
+    small, large = (network_inputs(example_rows(decider, size), layout) for size in SIZES)
+    outputs = list(decider.backend.run(small))
+    if layout.image_width:  # text has one line of features, which a trace would freeze
+        large["image_features"] = large["image_features"].repeat(SIZES[1], axis=0)
+    return trace_body(decider, decider.module, whole_network, (small, large), outputs)
+
+
+def trace_tower(decider: Decider) -> ir.Model:
+    tower: Any = decider.module.tower
+    pixels = tower.model.patch_embed.proj.weight[0].numel()
+    grids = [np.array([4, 5]) * size * tower.model.spatial_merge_size for size in SIZES]
+    examples = [
+        {"pixel_values": np.zeros((grid.prod(), pixels), np.float32), "grid": grid}
+        for grid in grids
+    ]
+    return trace_body(decider, tower, whole_network, examples, ["features"])
+
+
+def trace_body(
+    decider: Decider,
+    network: nn.Module | None,
+    body: Body,
+    examples: Sequence[Arrays],
+    outputs: Sequence[str],
+    prefix: str = "",
+) -> ir.Model:
+    """Trace `body(network, inputs)`. The graph's inputs get `prefix` before their names."""
+    small, large = examples
     # Whatever differs between the two examples is left free. DYNAMIC fails rather than freeze it.
     free_axes = tuple(
         {
@@ -51,10 +86,10 @@ def trace(decider: Decider) -> ir.Model:
     try:
         with torch.no_grad(), _exporter_silenced():
             program = torch.onnx.export(
-                _Positional(decider.module, list(large)).eval(),
+                _Positional(network, body, list(large)).eval(),
                 tuple(map(torch.from_numpy, large.values())),
-                input_names=list(large),
-                output_names=list(decider.backend.run(small)),
+                input_names=[prefix + name for name in large],
+                output_names=list(outputs),
                 dynamic_shapes=(free_axes,),
                 opset_version=OPSET,
                 dynamo=True,
@@ -69,6 +104,7 @@ def trace(decider: Decider) -> ir.Model:
     assert program is not None
     model = program.model
     _fold_transposed_weights(model)
+    _split_without_sequences(model.graph)
     prune(model)
     fold_constant_products(model)
     _drop_notes(model)
@@ -76,20 +112,23 @@ def trace(decider: Decider) -> ir.Model:
     return model
 
 
-def _example(decider: Decider, size: int) -> Arrays:
-    """Inputs in which every count grows with `size`, and none is 1, which a trace would freeze."""
-    question = {"type": "choice", "criteria": dict.fromkeys("abcdefgh"[: 2 * size])}
+def example_rows(
+    decider: Decider, size: int, long_states: Sequence[int] = _LONG_STATES
+) -> list[Row]:
+    """Rows in which every count grows with `size`, and none is 1, which a trace would freeze."""
+    criteria = {key: " ".join(key * size) for key in "abcdefgh"[: 2 * size]}
+    question = {"type": "choice", "criteria": criteria}
     questions = {str(index): {**question, "instructions": f"{index}?"} for index in range(size)}
 
     def rows_for(word: int, count: int) -> Sequence[Row]:
         return decider.plan({"state": f"{word} " * count, "questions": questions})[1].rows
 
     rows = [row for request in range(size) for row in rows_for(request, 3 * size + request)]
-    for words in _LONG_STATES if size > 2 else ():  # some inputs exist only for a long state
+    for words in long_states if size > SIZES[0] else ():  # some inputs exist only for a long state
         with suppress(RequestError):
             rows += rows_for(size, words)
             break
-    return network_inputs(rows, decider.backend.layout)
+    return rows
 
 
 def _fold_transposed_weights(model: ir.Model) -> None:
@@ -104,6 +143,38 @@ def _fold_transposed_weights(model: ir.Model) -> None:
             if name not in graph.initializers:
                 add_weight(graph, name, _lazily_transposed(tensor, name))
             ir.convenience.replace_all_uses_with(node.outputs[0], graph.initializers[name])
+
+
+def _split_without_sequences(graph: ir.Graph) -> None:
+    """The exporter cuts a tensor into a sequence, and then copies each part out of that."""
+    for node in [node for node in graph if node.op_type == "SplitToSequence"]:
+        source, sizes = node.inputs[0], _constant(node.inputs[-1])
+        axis = node.attributes.get_int("axis", 0)
+        whole = source.shape[axis] if source and source.shape else None
+        users = node.outputs[0].consumers()
+        places: list[Any] = [
+            _constant(one.inputs[1]) if one.op_type == "SequenceAt" else None for one in users
+        ]
+        if sizes is None or not isinstance(whole, int) or None in places:
+            continue
+        ops = Builder(f"{node.outputs[0].name}")
+        if isinstance(sizes, list):
+            split = ops.node("Split", [source, ops.constant(sizes)], {"axis": axis}, len(sizes))
+        elif whole % sizes == 0:
+            count = whole // sizes
+            split = ops.node("Split", [source], {"axis": axis, "num_outputs": count}, count)
+        else:
+            continue
+        node.prepend(ops.nodes)
+        for user, place in zip(users, places, strict=True):
+            [old], new = user.outputs, split.outputs[place]
+            new.type, new.shape = old.type, old.shape
+            ir.convenience.replace_all_uses_with(old, new)
+
+
+def _constant(value: ir.Value | None) -> Any:
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy().tolist()
 
 
 def _lazily_transposed(tensor: ir.TensorProtocol, name: str) -> ir.TensorProtocol:

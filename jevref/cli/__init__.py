@@ -6,7 +6,7 @@ import signal
 import sys
 import traceback
 from importlib.metadata import entry_points, version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,7 +24,9 @@ def main() -> None:
     # Unwind, so that whatever was written aside is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        _app()(prog_name="jevref")
+        command: Any = typer.main.get_command(_app())
+        command.rich_markup_mode = None  # for the list of commands alone: rich doubles its time
+        command(prog_name="jevref")
     except (JevrefError, OSError, MemoryError) as error:
         print(f"error: {_explain(error)}", file=sys.stderr)
         sys.exit(COULD_NOT_RUN)

@@ -3,34 +3,21 @@
 import json
 import logging
 import sys
-from collections.abc import Iterable
-from contextlib import ExitStack
-from itertools import tee
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
-from jevref.cli import options
-from jevref.errors import JevrefError, RequestError
-from jevref.files import Entry, read_json, read_requests, refuse_overwriting, write_aside
-
-if TYPE_CHECKING:
-    from jevref.decider import Decider
+from jevref.cli import data, options
+from jevref.errors import JevrefError
+from jevref.files import refuse_overwriting, write_aside
 
 logger = logging.getLogger("jevref")
 
 
 def _quick(*names: str, help: str) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="One quick question")
-
-
-def _files(*names: str, help: str) -> Any:
-    return typer.Option(*names, help=help, metavar="FILE", rich_help_panel="Files")
-
-
-def _running(*names: str, help: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Running the model")
 
 
 def decide(
@@ -44,72 +31,88 @@ def decide(
         str | None,
         _quick("--type", help="choice, score or noul. By default a choice if there are options."),
     ] = None,
-    input_file: Annotated[
-        Path | None, _files("--input", help="Requests, as JSON or JSON lines; - is stdin.")
+    image: Annotated[
+        list[Path] | None, _quick(help="An image of the state. Repeat it for each.")
     ] = None,
-    questions_file: Annotated[
-        Path | None, _files("--questions", help="Questions, as JSON, to ask of every state.")
-    ] = None,
+    input_file: data.Input = None,
+    questions_file: data.Questions = None,
+    state_column: data.StateColumn = None,
+    encoding: data.Encoding = None,
     output_file: Annotated[
-        Path | None, _files("--output", help="Write JSON lines here, not to stdout.")
+        Path | None, data.in_files("--output", help="As .csv, .tsv, .parquet, or else JSON lines.")
     ] = None,
     family: options.Family = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
-    precision: Annotated[str | None, _running(help="Which graph of an export to run.")] = None,
-    device: Annotated[str | None, _running(help="A torch device, such as cuda.")] = None,
+    precision: options.Precision = None,
+    device: options.Device = None,
+    device_map: options.DeviceMap = None,
     provider: options.Provider = None,
-    dtype: Annotated[str | None, _running(help="fp32, bf16 or fp16, for a checkpoint.")] = None,
-    max_length: Annotated[int | None, _running(help="Tokens in one row.")] = None,
-    truncate: Annotated[bool, _running(help="Cut text that is too long, or refuse it.")] = True,
-    temperature: Annotated[float | None, _running(help="In place of the model's own.")] = None,
-    calibration: Annotated[
-        str | None, _running(help="A JSON file whose per_kind has a temperature for each type.")
-    ] = None,
+    dtype: options.Dtype = None,
+    max_length: options.MaxLength = None,
+    truncate: options.Truncate = True,
+    temperature: Annotated[float | None, options.running("In place of the model's own.")] = None,
+    calibration: options.Calibration = None,
     base: options.Base = None,
     hypothesis_template: Annotated[
-        str | None, _running(help="For nli: how an {option} becomes a hypothesis.")
+        str | None, options.running("For nli: how an {option} becomes a hypothesis.")
+    ] = None,
+    ray_workers: Annotated[
+        int | None, options.running("Score --input on Ray Data, in so many workers.")
     ] = None,
 ) -> None:
-    """Answer one question from flags, or a file of requests."""
-    from jevref.loading import load
-    from jevref.request import parse_request
+    """Answer one question from flags, or score a data set. An interrupted job resumes."""
+    from jevref.request import parse_questions_of
 
-    if (state is None) == (input_file is None):
+    if (state is None and not image) == (input_file is None):
         raise JevrefError(
-            "Give either --state with a question, or --input with a file of requests."
+            "Give either --state or --image with a question, or --input with a file of rows."
         )
+    if input_file is None and (state_column or encoding or ray_workers is not None):
+        raise JevrefError("--state-column, --encoding and --ray-workers belong to --input.")
+    if ray_workers is not None and ray_workers < 1:
+        raise JevrefError(f"--ray-workers is {ray_workers}. Give 1 or more.")
     questions = _questions(question, option, kind, questions_file)
     if questions is not None:
-        # Before the model is loaded, so as leniently as any family reads it.
-        parse_request({"state": state, "questions": questions}, default_type="noul")
-    elif state is not None:
+        parse_questions_of({"state": state, "questions": questions})
+    elif input_file is None:
         raise JevrefError("--state needs something to decide. Add --question, or --questions FILE.")
-    refuse_overwriting(output_file, input_file, questions_file)
-
-    with ExitStack() as stack:
-        entries: Iterable[Entry] = [Entry(1, {"state": state})]
-        if input_file:
-            entries = stack.enter_context(read_requests(input_file))
-        output = stack.enter_context(write_aside(output_file)) if output_file else sys.stdout
-        decider = load(
+    refuse_overwriting(
+        output_file, input_file, questions_file, Path(calibration or ""), *image or ()
+    )
+    loading: dict[str, Any] = {
+        "family": family,
+        "revision": revision,
+        "subfolder": subfolder,
+        "precision": precision,
+        "device": device,
+        "device_map": device_map,
+        "provider": provider,
+        "dtype": dtype,
+        "max_length": max_length,
+        "truncate": truncate,
+        "temperature": temperature,
+        "calibration": calibration,
+        "base": base,
+        "hypothesis_template": hypothesis_template,
+    }
+    if input_file is None:
+        _decide_one(
             model,
-            family=family,
-            revision=revision,
-            subfolder=subfolder,
-            precision=precision,
-            device=device,
-            provider=provider,
-            dtype=dtype,
-            max_length=max_length,
-            truncate=truncate,
-            temperature=temperature,
-            calibration=calibration,
-            base=base,
-            hypothesis_template=hypothesis_template,
+            loading,
+            {"state": state or "", "questions": questions, "images": image},
+            output_file,
         )
-        refused = _answer(decider, entries, questions, output, from_file=bool(input_file))
-    if refused:
+        return
+    from jevref.data.rows import DataSet
+    from jevref.data.score import score
+
+    rows = DataSet(input_file, questions, state_column, encoding)
+    tally = score(model, rows, output_file or _print, ray_workers=ray_workers, **loading)
+    if tally.truncated > 1:
+        logger.warning("warning: %d of %d requests were cut.", tally.truncated, tally.rows)
+    if tally.refused:
+        logger.warning("%d of %d requests were refused.", tally.refused, tally.rows)
         raise typer.Exit(options.FAILED)
 
 
@@ -119,7 +122,11 @@ def _questions(
     if question is None:
         if listed or kind:
             raise JevrefError("--option and --type belong to a question. Add --question.")
-        return read_json(file) if file else None
+        if file is None:
+            return None
+        from jevref.data.questions import read_questions
+
+        return read_questions(file)
     if file:
         raise JevrefError("Give either --question or --questions, not both.")
     if kind in ("choice", "score") and not listed:
@@ -128,44 +135,26 @@ def _questions(
     return {"answer": {**fields, "options": listed} if listed else fields}
 
 
-def _answer(
-    decider: "Decider", entries: Iterable[Entry], questions: Any, output: TextIO, from_file: bool
-) -> int:
-    """Write an outcome for each entry, and return how many were refused."""
-    from jevref.cli.display import printable, show
+def _decide_one(
+    model: str, loading: dict[str, Any], request: dict[str, Any], output: Path | None
+) -> None:
+    from jevref.cli.display import printable
+    from jevref.data.tables import is_table
+    from jevref.loading import load
 
-    entries, ahead = tee(entries if questions is None else (_asking(e, questions) for e in entries))
-    # An unreadable line goes in as a request that is sure to be refused, to keep its place.
-    outcomes = decider.decide_many((entry.body for entry in ahead), return_errors=True)
-    refused = total = 0
-    for entry, outcome in zip(entries, outcomes, strict=True):
-        total += 1
-        outcome = entry.error or outcome
-        record: dict[str, Any] = {"id": entry.id} if from_file else {}
-        if isinstance(outcome, JevrefError):
-            if not from_file:
-                raise outcome
-            refused += 1
-            record["error"] = str(outcome)
-        else:
-            record |= outcome.to_dict()
-            if outcome.truncated:
-                where = f"request {entry.id!r}: " if from_file else ""
-                logger.warning("warning: %s%s", where, printable(outcome.cuts[0]))
-        if output.isatty():
-            show(record, output)
-        else:
-            print(json.dumps(record), file=output, flush=True)
-    if refused:
-        logger.warning("%d of %d requests were refused.", refused, total)
-    return refused
+    if output and is_table(output):
+        raise JevrefError(f"{output} would be a table, which needs --input. Name a .json file.")
+    with write_aside(output) if output else nullcontext() as stream:
+        result = load(model, **loading).decide(**request)
+        if result.cuts:
+            logger.warning("warning: %s", printable(result.cuts[0]))
+        _print(result.to_dict(), stream)
 
 
-def _asking(entry: Entry, questions: Any) -> Entry:
-    """Put the command line's questions to an entry that has none of its own."""
-    if not isinstance(entry.body, dict):
-        return entry
-    if "questions" in entry.body:
-        error = RequestError("questions is given on the command line as well. Give them once.")
-        return Entry(entry.number, {"id": entry.id}, error)
-    return Entry(entry.number, {**entry.body, "questions": questions})
+def _print(record: dict[str, Any], stream: TextIO | None = None) -> None:
+    from jevref.cli.display import show
+
+    if (stream := stream or sys.stdout).isatty():
+        show(record, stream)
+    else:
+        print(json.dumps(record), file=stream, flush=True)

@@ -34,7 +34,7 @@ def info(
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
 ) -> None:
-    """Show a model's family, torso, limits and calibration, and where each came from."""
+    """Show a model's family, torso, limits and calibration. Each comes with its source."""
     from jevref.cli.display import show_table
     from jevref.facts import facts_about
 

@@ -1,6 +1,6 @@
 """What the commands have in common."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,10 +26,28 @@ Subfolder = Annotated[
 Base = Annotated[
     str | None, typer.Option(help="Another base for an adapter or head.", rich_help_panel=_PANEL)
 ]
-Provider = Annotated[
-    str | None,
-    typer.Option(
-        help="The execution provider for an export, such as cuda.",
-        rich_help_panel="Running the model",
-    ),
+Models = Annotated[
+    list[str],
+    typer.Argument(metavar="MODEL...", help="Folders, aliases or hub ids.", show_default=False),
 ]
+
+
+def running(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Running the model")
+
+
+Precision = Annotated[str | None, running("Which graph of an export to run.")]
+Precisions = Annotated[
+    str | None, running("An export's graphs, such as fp32,int8. By default all.")
+]
+Device = Annotated[str | None, running("A torch device, such as cuda, or auto.")]
+DeviceMap = Annotated[str | None, running("auto spreads a large checkpoint over the GPUs.")]
+Provider = Annotated[str | None, running("The execution provider for an export, such as cuda.")]
+Dtype = Annotated[str | None, running("fp32, bf16 or fp16, for a checkpoint.")]
+MaxLength = Annotated[int | None, running("Tokens in one row.")]
+Truncate = Annotated[bool, running("Cut text that is too long, or refuse it.")]
+Calibration = Annotated[str | None, running("A file of temperatures, from `jevref calibrate`.")]
+
+
+def split_list(names: str | None) -> list[str] | None:
+    return None if names is None else [name.strip().lower() for name in names.split(",")]

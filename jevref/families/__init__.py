@@ -41,6 +41,10 @@ class Family(Generic[S]):
     probability_extras: tuple[str, ...] = ()
     # Tried only if no other family takes the checkpoint.
     last_resort: bool = False
+    # A module like `jevref.training.TrainingModule`, if the family can be fine-tuned.
+    training: str | None = None
+    # A module with the LAYOUTS that browser runtimes expect, beside one named `signature`.
+    web: str | None = None
 
 
 @cache
@@ -54,6 +58,10 @@ def _registry() -> dict[str, Family[Any]]:
 def register_family(family: Family[Any]) -> None:
     """Make a family known to `load`, in place of any other of that name."""
     _registry()[family.name] = family
+
+
+def all_families() -> list[Family[Any]]:
+    return list(_registry().values())
 
 
 def family_named(name: str) -> Family[Any]:

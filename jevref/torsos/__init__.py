@@ -10,7 +10,7 @@ from jevref.torsos.modernbert import ModernBertTorso
 from jevref.torsos.plain import PlainTorso, plain_layout, rotary_depends_on_length
 from jevref.torsos.qwen3_5 import Qwen35Torso
 
-__all__ = ["Torso", "can_pack", "make_torso", "plain_layout", "window_of"]
+__all__ = ["Torso", "can_pack", "make_torso", "plain_layout"]
 
 _PACKED: dict[str, type[PackedTorso]] = {
     "gemma4_text": Gemma4Torso,
@@ -19,6 +19,7 @@ _PACKED: dict[str, type[PackedTorso]] = {
     "modernbert": ModernBertTorso,
     "qwen2": LlamaTorso,
     "qwen3": LlamaTorso,
+    "qwen3_5_moe_text": Qwen35Torso,
     "qwen3_5_text": Qwen35Torso,
 }
 
@@ -35,12 +36,3 @@ def make_torso(model: Any, attention: Attention, plain: bool) -> Torso:
         return _PACKED[model.config.model_type](model, attention)
     fused = not plain and attention == "whole" and DebertaTorso.covers(model.config)
     return (DebertaTorso if fused else PlainTorso)(model, attention)
-
-
-def window_of(config: Any) -> int | None:
-    """The longest row in which a sliding window hides nothing. None if there is no window."""
-    if "sliding_attention" not in (getattr(config, "layer_types", None) or ["sliding_attention"]):
-        return None
-    if both_ways := getattr(config, "local_attention", None):
-        return int(both_ways) // 2 + 1
-    return getattr(config, "sliding_window", None)

@@ -1,20 +1,20 @@
-"""Gemma 4: sliding and global layers, per-layer embeddings, and late layers that reuse keys."""
+"""Gemma 4: sliding and global layers, per-layer embeddings, experts, and layers that reuse keys."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from jevref.network import Tensors
-from jevref.torsos.base import PackedTorso
+from jevref.torsos.base import PackedTorso, images_see_themselves
 from jevref.torsos.ops import Queries, Reach, Rotary, attend, rms_norm
 
 
 class Gemma4Torso(PackedTorso):
     @staticmethod
     def covers(config: Any) -> bool:
-        experts = getattr(config, "enable_moe_block", False)
-        return not experts and config.use_bidirectional_attention != "all"
+        return config.use_bidirectional_attention != "all"
 
     def schedule(self, inputs: Tensors, every_token: bool) -> list[Queries]:
         """Past the last layer that makes keys, no token is of use to any other."""
@@ -25,11 +25,11 @@ class Gemma4Torso(PackedTorso):
 
     def layer_outputs(self, inputs: Tensors, schedule: list[Queries]) -> Iterator[Tensor]:
         model = self.model
-        hidden = model.embed_tokens(inputs["input_ids"])  # [1, tokens, width]
+        hidden = self.embedded(inputs)  # [1, tokens, width]
         rotary = Rotary.by_layer_type(model, hidden, inputs)
         per_layer = None  # [1, tokens, layers, its own width]
         if getattr(model, "hidden_size_per_layer_input", 0):
-            embedded = model.get_per_layer_inputs(inputs["input_ids"], hidden)
+            embedded = model.get_per_layer_inputs(self.text_ids(inputs), hidden)
             per_layer = model.project_per_layer_inputs(hidden, embedded)
 
         latest: dict[str, tuple[Tensor, Tensor]] = {}  # keys and values, by kind of layer
@@ -37,11 +37,17 @@ class Gemma4Torso(PackedTorso):
             attention, kind = layer.self_attn, layer.self_attn.layer_type
             normed = _norm(layer.input_layernorm, hidden)
             if not attention.is_kv_shared_layer:
-                latest[kind] = _keys_and_values(attention, normed, rotary[kind])
+                computed = _keys_and_values(attention, normed, rotary[kind])
+                latest[kind] = queries.with_past(attention, *computed)
                 normed, hidden = queries.select(normed), queries.select(hidden)
-            attended = _attention(attention, normed, *latest[kind], rotary[kind], queries)
+            reach = Reach.causal(attention.sliding_window)
+            if attention.sliding_window and images_see_themselves(model.config, inputs):
+                reach = replace(reach, further=queries.select(inputs["image_ahead"])[0])
+            attended = _attention(attention, normed, *latest[kind], rotary[kind], queries, reach)
             hidden = hidden + _norm(layer.post_attention_layernorm, attended)
             fed = layer.mlp(_norm(layer.pre_feedforward_layernorm, hidden))
+            if getattr(layer, "enable_moe_block", False):
+                fed = _norm(layer.post_feedforward_layernorm_1, fed) + _experts(layer, hidden[0])
             hidden = hidden + _norm(layer.post_feedforward_layernorm, fed)
             if per_layer is not None:
                 gate = layer.act_fn(layer.per_layer_input_gate(hidden))
@@ -52,6 +58,12 @@ class Gemma4Torso(PackedTorso):
 
     def final_norm(self, hidden: Tensor) -> Tensor:
         return _norm(self.model.norm, hidden)
+
+
+def _experts(layer: Any, tokens: Tensor) -> Tensor:
+    _, weights, chosen = layer.router(tokens)
+    fed = layer.experts(layer.pre_feedforward_layernorm_2(tokens), chosen, weights)
+    return layer.post_feedforward_layernorm_2(fed)
 
 
 def _keys_and_values(module: Any, hidden: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor]:
@@ -65,10 +77,15 @@ def _keys_and_values(module: Any, hidden: Tensor, rotary: Rotary) -> tuple[Tenso
 
 
 def _attention(
-    module: Any, hidden: Tensor, key: Tensor, value: Tensor, rotary: Rotary, queries: Queries
+    module: Any,
+    hidden: Tensor,
+    key: Tensor,
+    value: Tensor,
+    rotary: Rotary,
+    queries: Queries,
+    reach: Reach,
 ) -> Tensor:
     query = rotary.at(queries)(_norm(module.q_norm, module.q_proj(hidden)), module.head_dim)
-    reach = Reach.causal(module.sliding_window)
     return module.o_proj(attend(query, key, value, queries, reach, module.head_dim, module.scaling))
 
 

@@ -13,7 +13,7 @@ from jevref.torsos.ops import Queries, Reach, Rotary, attend, rms_norm
 class LlamaTorso(PackedTorso):
     def layer_outputs(self, inputs: Tensors, schedule: list[Queries]) -> Iterator[Tensor]:
         model = self.model
-        hidden = model.embed_tokens(inputs["input_ids"])  # [1, tokens, width]
+        hidden = self.embedded(inputs)  # [1, tokens, width]
         rotary = Rotary.of(model.rotary_emb, hidden, inputs["positions"][None])
         for layer, queries in zip(model.layers, schedule, strict=True):
             normed = _norm(layer.input_layernorm, hidden)
@@ -31,8 +31,9 @@ def _attention(module: Any, hidden: Tensor, rotary: Rotary, queries: Queries) ->
         query, key = _norm(module.q_norm, query), _norm(module.k_norm, key)
     size = module.head_dim
     query, key = rotary.at(queries)(query, size), rotary(key, size)
+    key, value = queries.with_past(module, key, module.v_proj(hidden))
     reach = Reach.causal(getattr(module, "sliding_window", None))
-    return module.o_proj(attend(query, key, module.v_proj(hidden), queries, reach, size))
+    return module.o_proj(attend(query, key, value, queries, reach, size))
 
 
 def _norm(module: Any, hidden: Tensor) -> Tensor:

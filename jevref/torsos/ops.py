@@ -3,7 +3,7 @@
 Activations are [1, tokens, width] throughout, with the heads side by side in the last axis.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from jevref.network import Tensors
+from jevref.torsos.past import Past
 
 # The exporter turns these operators into loops.
 BLOCK_ATTENTION = "jevref::BlockAttention"
@@ -24,6 +25,8 @@ class Reach:
 
     behind: int = UNLIMITED
     ahead: int = UNLIMITED
+    # [queries]: how many more each one sees ahead. It is not exported.
+    further: Tensor | None = field(default=None, compare=False)
 
     @classmethod
     def causal(cls, window: int | None) -> "Reach":
@@ -48,22 +51,27 @@ class Queries:
     paths: Tensor  # [sum of the rows' lengths]
     positions: Tensor  # [queries]
     indices: Tensor | None  # [queries] into the pack; None for all of it
+    past: Past
 
     @classmethod
     def everywhere(cls, inputs: Tensors) -> "Queries":
-        return cls(inputs["blocks"], inputs["paths"], inputs["positions"], None)
+        return cls(inputs["blocks"], inputs["paths"], inputs["positions"], None, Past.of(inputs))
 
     @classmethod
     def at_reads(cls, inputs: Tensors) -> "Queries":
         reads = inputs["reads"]
         positions = inputs["positions"].index_select(0, reads)
-        return cls(inputs["read_blocks"], inputs["paths"], positions, reads)
+        return cls(inputs["read_blocks"], inputs["paths"], positions, reads, Past.of(inputs))
 
     @classmethod
     def per_layer(cls, inputs: Tensors, layers: int, every_token: bool = False) -> list["Queries"]:
         """Nothing attends to a last layer's output, so it is needed only where it is read."""
         last = cls.everywhere(inputs) if every_token else cls.at_reads(inputs)
         return [cls.everywhere(inputs)] * (layers - 1) + [last]
+
+    def with_past(self, module: Any, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys and values of all the tokens in `paths`, from those that `module` computed."""
+        return self.past.tokens((module, "key"), key), self.past.tokens((module, "value"), value)
 
     def select(self, tokens: Tensor) -> Tensor:
         return tokens if self.indices is None else tokens.index_select(1, self.indices)
@@ -109,13 +117,17 @@ def attend(
     attended = []
     for first, end, path, keys in _joined_blocks(queries, positions, reach):
         lowest, highest = positions[first], positions[end - 1]
-        start, stop = max(lowest - reach.behind, 0), min(highest + reach.ahead + 1, keys)
+        ahead = (
+            reach.ahead if reach.further is None else reach.ahead + reach.further[first:end, None]
+        )
+        farthest = highest + (ahead if isinstance(ahead, int) else int(ahead[-1]))
+        start, stop = max(lowest - reach.behind, 0), min(farthest + 1, keys)
         triangle = reach == CAUSAL and end - first == stop
         mask = None
         if not triangle and (start < highest - reach.behind or stop > lowest + reach.ahead + 1):
             at = queries.positions[first:end, None]
             key_at = torch.arange(start, stop, device=at.device)
-            mask = key_at <= at + reach.ahead  # [queries, keys]
+            mask = key_at <= at + ahead  # [queries, keys]
             if reach.behind < UNLIMITED:
                 mask &= key_at >= at - reach.behind
         seen = queries.paths[path + start : path + stop]

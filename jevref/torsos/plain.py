@@ -8,7 +8,7 @@ from torch import Tensor
 
 from jevref.network import Tensors
 from jevref.packing import Layout
-from jevref.torsos.base import Attention, Torso
+from jevref.torsos.base import Attention, Torso, images_see_themselves
 
 
 class PlainTorso(Torso):
@@ -21,22 +21,48 @@ class PlainTorso(Torso):
 
     def forward(self, inputs: Tensors, every_token: bool = False) -> Tensor:
         hidden = self._run(inputs).last_hidden_state
-        return hidden if every_token else hidden.flatten(0, 1)[inputs["reads"]]
+        return (
+            hidden
+            if every_token
+            else hidden.flatten(0, 1).to(inputs["reads"].device)[inputs["reads"]]
+        )
 
     def taps(self, inputs: Tensors, layers: Sequence[int]) -> list[Tensor]:
         states = self._run(inputs, output_hidden_states=True).hidden_states  # embeddings first
-        return [states[layer + 1].flatten(0, 1)[inputs["reads"]] for layer in layers]
+        return [
+            states[layer + 1].flatten(0, 1).to(inputs["reads"].device)[inputs["reads"]]
+            for layer in layers
+        ]
 
     def _run(self, inputs: Tensors, **options: Any) -> Any:
-        mask = self._masks(inputs) if self.attention == "segments" else inputs["attention_mask"]
-        return self.model(input_ids=inputs["input_ids"], attention_mask=mask, **options)
+        mask: Any = (
+            self._masks(inputs) if self.attention == "segments" else inputs["attention_mask"]
+        )
+        if "image_slots" not in inputs:
+            return self.model(input_ids=inputs["input_ids"], attention_mask=mask, **options)
+        embedded = self.embedded(inputs)
+        if self.model.config.model_type.startswith("qwen"):
+            options["position_ids"] = inputs["rotary_positions"]
+        elif getattr(self.model, "hidden_size_per_layer_input", 0):
+            options["per_layer_inputs"] = self.model.get_per_layer_inputs(
+                self.text_ids(inputs), embedded
+            )
+        if images_see_themselves(self.model.config, inputs):
+            at = torch.arange(embedded.shape[1], device=inputs["image_ahead"].device)
+            near = (at <= at[:, None] + inputs["image_ahead"][:, None, :, None]) & (
+                at > at[:, None] - self.model.config.sliding_window
+            )
+            mask = self._additive(
+                {"full_attention": (at <= at[:, None]).expand_as(near), "sliding_attention": near}
+            )
+        return self.model(inputs_embeds=embedded, attention_mask=mask, **options)
 
     def _masks(self, inputs: Tensors) -> dict[str, Tensor | None]:
         """An additive mask [rows, 1, length, length] for each kind of layer.
 
         A single mask would lose the window, and no mask would turn a decoder causal again.
         """
-        ends, dtype = inputs["segment_ends"], self.model.dtype
+        ends = inputs["segment_ends"]
         at = torch.arange(ends.shape[1], device=ends.device)
         seen = {"full_attention": at < ends[:, None, :, None]}
         if window := getattr(self.model.config, "local_attention", None):
@@ -44,13 +70,15 @@ class PlainTorso(Torso):
                 (at - at[:, None]).abs() <= window // 2
             )
         itself = at == at[:, None]  # padding must see something too
-        additive = {
-            kind: torch.zeros_like(one, dtype=dtype).masked_fill(
-                ~(one | itself), torch.finfo(dtype).min
-            )
+        masks = self._additive({kind: one | itself for kind, one in seen.items()})
+        return {**masks, "linear_attention": None}  # padding on the right never reaches it
+
+    def _additive(self, seen: dict[str, Tensor]) -> dict[str, Tensor]:
+        dtype = self.model.dtype
+        return {
+            kind: torch.zeros_like(one, dtype=dtype).masked_fill(~one, torch.finfo(dtype).min)
             for kind, one in seen.items()
         }
-        return {**additive, "linear_attention": None}  # padding on the right never reaches it
 
 
 def plain_layout(config: Any, causal: bool) -> Layout:

@@ -1,4 +1,4 @@
-"""Qwen3.5: Gated DeltaNet layers, and gated full attention at intervals."""
+"""Qwen3.5: Gated DeltaNet layers, gated full attention at intervals, and dense MLPs or experts."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,9 +15,10 @@ from jevref.torsos.ops import CAUSAL, Queries, Reach, Rotary, attend, rms_norm
 class Qwen35Torso(PackedTorso):
     def layer_outputs(self, inputs: Tensors, schedule: list[Queries]) -> Iterator[Tensor]:
         model = self.model
-        hidden = model.embed_tokens(inputs["input_ids"])  # [1, tokens, width]
+        hidden = self.embedded(inputs)  # [1, tokens, width]
         # Text has the same position on all three rotary axes.
-        rotary = Rotary.of(model.rotary_emb, hidden, inputs["positions"].expand(3, 1, -1))
+        positions = inputs.get("rotary_positions", inputs["positions"].expand(3, 1, -1))
+        rotary = Rotary.of(model.rotary_emb, hidden, positions)
         reach = CAUSAL if self.attention == "causal" else Reach()  # DeltaNet is causal regardless
         for layer, queries in zip(model.layers, schedule, strict=True):
             normed = _norm(layer.input_layernorm, hidden)
@@ -41,18 +42,19 @@ def _attention(
     query, gate = (half.flatten(2) for half in both.unbind(3))
     query = rotary.at(queries)(_norm(module.q_norm, query), size)
     key = rotary(_norm(module.k_norm, module.k_proj(hidden)), size)
-    attended = attend(query, key, module.v_proj(hidden), queries, reach, size)
+    key, value = queries.with_past(module, key, module.v_proj(hidden))
+    attended = attend(query, key, value, queries, reach, size)
     return module.o_proj(attended * gate.sigmoid())
 
 
 def _delta_net(module: Any, hidden: Tensor, inputs: Tensors, queries: Queries) -> Tensor:
-    mixed = forked_convolution(module.in_proj_qkv(hidden), module.conv1d.weight, inputs["previous"])
+    mixed = forked_convolution(module.conv1d, module.in_proj_qkv(hidden), inputs)
     widths = [module.key_dim, module.key_dim, module.value_dim]
     query, key, value = functional.silu(mixed).float().split(widths, dim=-1)
     rate = functional.softplus(module.in_proj_a(hidden).float() + module.dt_bias)
     log_decay = -module.A_log.float().exp() * rate
     strength = module.in_proj_b(hidden).float().sigmoid()
-    recalled = delta_rule(query, key, value, log_decay, strength, inputs["runs"], module.head_k_dim)
+    recalled = delta_rule(module, query, key, value, log_decay, strength, inputs, hidden.dtype)
     normed = rms_norm(
         queries.select(recalled), module.norm.weight.float(), module.norm.variance_epsilon
     )

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError
+from jevref.network import DeviceMap
 from jevref.weights.tensors import read_safetensors, require_match
 from jevref.weights.text_model import read_text_model
 
-_PREFIX = "base_model.model."
+PREFIX = "base_model.model."
 # peft options under which the update is not scale * B A. Any others bring tensors of their own,
 # and are refused for those.
 _UNSUPPORTED = (
@@ -48,11 +49,23 @@ def merge_lora(
     An adapter may also change the output matrix, if that is given. This update is returned
     rather than merged, since the matrix may be the embeddings too.
     """
+    updates, of_output = read_updates(model, adapter, output)
+    for name, update in updates.items():
+        weight = model.get_parameter(f"{name}.weight").detach()
+        up, down = (side.to(weight.device) for side in update)
+        weight.copy_(torch.addmm(weight.float(), up, down))
+    return of_output
+
+
+def read_updates(
+    model: nn.Module, adapter: Checkpoint, output: Tensor | None = None
+) -> tuple[dict[str, Update], Update | None]:
+    """The adapter's update to each linear layer of a base model, and to its output matrix."""
     config = adapter.json("adapter_config.json")
     rank, scale = _rank_and_scale(config, adapter)
     tensors = read_safetensors(adapter, "adapter_model.safetensors")
     # What stands before "layers." depends on the class that peft wrapped.
-    prefix = next((name.partition("layers.")[0] for name in tensors if "layers." in name), _PREFIX)
+    prefix = next((name.partition("layers.")[0] for name in tensors if "layers." in name), PREFIX)
     missing: list[str] = []
     misshapen: list[str] = []
 
@@ -68,19 +81,28 @@ def merge_lora(
             return None
         return Update(scale * up, down)
 
+    updates = {
+        name: update
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear) and (update := take(prefix + name, module.weight))
+    }
     for name, module in model.named_modules():
-        if isinstance(module, nn.Linear) and (update := take(prefix + name, module.weight)):
-            weight = module.weight.detach()
-            weight.copy_(torch.addmm(weight.float(), update.up, update.down))
-    of_output = None if output is None else take(f"{_PREFIX}lm_head", output)
+        if (
+            getattr(module, "v_proj", module) is None
+        ):  # Gemma's values may be its keys; vLLM wants both
+            for side in "AB":
+                tensors.pop(f"{prefix}{name}.v_proj.lora_{side}.weight", None)
+    of_output = None if output is None else take(f"{PREFIX}lm_head", output)
     require_match(f"{adapter}/adapter_model.safetensors", missing, tensors, misshapen)
-    return of_output
+    return updates, of_output
 
 
-def adapted_model(adapter: Checkpoint, base: Checkpoint, dtype: torch.dtype) -> Any:
+def adapted_model(
+    adapter: Checkpoint, base: Checkpoint, dtype: torch.dtype, device_map: DeviceMap = None
+) -> Any:
     """The text torso of `base`, with the adapter merged in."""
     adapter.fetch("adapter_config.json", "adapter_model.safetensors")  # before the larger base
-    model = read_text_model(base, dtype)
+    model = read_text_model(base, dtype, device_map)
     merge_lora(model, adapter)
     return model
 

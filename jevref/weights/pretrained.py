@@ -10,8 +10,9 @@ import transformers
 
 from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError, reading
+from jevref.network import DeviceMap
 from jevref.settings import Sourced
-from jevref.tokenizer import Tokenizer
+from jevref.tokenizer import Tokenizer, named_tokens
 from jevref.weights.tensors import require_match
 
 _WEIGHT_FILES = (
@@ -29,8 +30,8 @@ _VOCABULARY_FILES = (
     "spiece.model",
     "sentencepiece.bpe.model",
 )
-_OTHER_TOKENIZER_FILES = (
-    "config.json",  # its model_type can pick the tokenizer's class
+TOKENIZER_FILES = (
+    *_VOCABULARY_FILES,
     "merges.txt",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -64,7 +65,8 @@ def read_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, Any]:
     """
     if not any(map(checkpoint.has, _VOCABULARY_FILES)):
         checkpoint.fetch("tokenizer.json")  # transformers would make up an empty vocabulary
-    checkpoint.fetch(*filter(checkpoint.has, _VOCABULARY_FILES + _OTHER_TOKENIZER_FILES))
+    # The model_type in config.json can pick the tokenizer's class.
+    checkpoint.fetch(*filter(checkpoint.has, [*TOKENIZER_FILES, "config.json"]))
     config = checkpoint.json("config.json") if checkpoint.has("config.json") else {}
     loader = transformers.AutoTokenizer
     if config.get("model_type") in _QWEN3_5_TYPES:
@@ -80,25 +82,17 @@ def read_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, Any]:
 
 
 def read_named_tokens(folder: Checkpoint, *roles: str) -> tuple[Tokenizer, dict[str, Sourced]]:
-    """A `tokenizer.json` as it is, and tokens such as "cls_token" by the names beside it.
-
-    The ids in some encoders' own configs are wrong.
-    """
+    """A `tokenizer.json` as it is, and tokens such as "cls_token" by the names beside it."""
     tokenizer = Tokenizer.from_file(folder.path("tokenizer.json"))
-    named = folder.json("tokenizer_config.json")
-    tokens = {}
-    for role in roles:
-        match named.get(role):
-            case str(token) | {"content": str(token)}:
-                tokenizer.token_id(token)
-                tokens[role] = Sourced(token, "tokenizer_config.json")
-            case _:
-                raise CheckpointError(f"{folder}/tokenizer_config.json lacks {role}. Add it.")
-    return tokenizer, tokens
+    return tokenizer, named_tokens(folder, tokenizer, *roles)
 
 
 def read_model(
-    auto_class: Any, checkpoint: Checkpoint, dtype: torch.dtype, skip: tuple[str, ...] = ()
+    auto_class: Any,
+    checkpoint: Checkpoint,
+    dtype: torch.dtype,
+    skip: tuple[str, ...] = (),
+    device_map: DeviceMap = None,
 ) -> Any:
     """Load a transformers folder. Tensors whose names start with one of `skip` may go unused."""
     if checkpoint.has("adapter_config.json"):
@@ -111,15 +105,37 @@ def read_model(
     if weights.endswith(".json"):
         checkpoint.fetch(*sorted(set(checkpoint.json(weights).get("weight_map", {}).values())))
     checkpoint.fetch(weights)
-    return _build(auto_class, checkpoint.folder, checkpoint, skip, config=config, dtype=dtype)
+    return _build(
+        auto_class,
+        checkpoint.folder,
+        checkpoint,
+        skip,
+        config=config,
+        dtype=dtype,
+        device_map=device_map,
+    )
 
 
 def model_from_tensors(
-    config: Any, tensors: Mapping[str, torch.Tensor], dtype: torch.dtype, origin: object
+    config: Any,
+    tensors: Mapping[str, torch.Tensor],
+    dtype: torch.dtype,
+    origin: object,
+    device_map: DeviceMap = None,
+    model_class: Any = None,
 ) -> Any:
     """A base model whose weights were stored in some other layout."""
-    model_class = transformers.MODEL_MAPPING[type(config)]
-    return _build(model_class, None, origin, (), config=config, dtype=dtype, state_dict=tensors)
+    model_class = model_class or transformers.MODEL_MAPPING[type(config)]
+    return _build(
+        model_class,
+        None,
+        origin,
+        (),
+        config=config,
+        dtype=dtype,
+        state_dict=tensors,
+        device_map=device_map,
+    )
 
 
 def _build(loader: Any, folder: Any, origin: object, skip: tuple[str, ...], **options: Any) -> Any:

@@ -21,12 +21,16 @@ def read_safetensors(checkpoint: Checkpoint, file: str) -> dict[str, torch.Tenso
 
 
 def read_for(
-    dtype: torch.dtype, checkpoint: Checkpoint, file: str, needed: Callable[[str], bool]
+    dtype: torch.dtype,
+    checkpoint: Checkpoint,
+    file: str,
+    needed: Callable[[str], bool],
+    device_of: Callable[[str], Any] = lambda _: "cpu",
 ) -> dict[str, torch.Tensor]:
     """Some of a large file's tensors, for a model that will run in `dtype`.
 
-    Those that must be widened are read one at a time. Through a mapping, the whole file would
-    stay in memory beside their copies.
+    Those that must change their dtype or device are read one at a time. Through a mapping, the
+    whole file would stay in memory beside their copies.
     """
     tensors = {
         name: one for name, one in read_safetensors(checkpoint, file).items() if needed(name)
@@ -34,8 +38,10 @@ def read_for(
     path = checkpoint.path(file)
     with reading(path), safetensors.safe_open(path, "pt", backend="pread") as source:
         for name, tensor in tensors.items():
-            if tensor.is_floating_point() and tensor.dtype.itemsize < dtype.itemsize:
-                tensors[name] = source.get_tensor(name).to(dtype)
+            # Vectors are left to transformers, which keeps some of them in fp32.
+            wanted = dtype if tensor.is_floating_point() and tensor.ndim > 1 else tensor.dtype
+            if wanted != tensor.dtype or device_of(name) != "cpu":
+                tensors[name] = source.get_tensor(name).to(device_of(name), wanted)
     return tensors
 
 

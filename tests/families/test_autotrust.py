@@ -10,16 +10,21 @@ from jevref.request import parse_request
 MANY = jevref.Choice("Which team should handle this ticket?", [f"t{index}" for index in range(17)])
 
 
-def passes(question, strategy):
+def passes(question, strategy, settings):
     request = parse_request(
         {"state": "s", "questions": [question], "strategy": strategy}, ["strategy"]
     )
-    return first_passes(request.questions[0], request)
+    return first_passes(request.questions[0], request, settings)
 
 
-def test_the_passes_of_each_strategy():
-    assert passes(MANY, "permute")[1][:4] == [11, 14, 8, 16]
-    assert list(map(len, passes(jevref.Choice("?", list(range(40))), "tournament"))) == [14, 13, 13]
+def test_the_passes_of_each_strategy(decider):
+    settings = decider("autotrust").info.settings
+    assert passes(MANY, "permute", settings)[1][:4] == [11, 14, 8, 16]
+    assert list(map(len, passes(jevref.Choice("?", list(range(40))), "tournament", settings))) == [
+        14,
+        13,
+        13,
+    ]
 
 
 def test_tournaments_keep_their_places_among_other_questions_and_requests(decider):

@@ -44,7 +44,6 @@ def requests_for(name):
         ("decision3", D3_CONFIG, {"prompt_layout": "header-v1"}),
         ("decision3", D3_CONFIG, {"systemone": {"box": True}}),
         ("decision3", D3_CONFIG, {"codes": ["A", "B"]}),
-        ("autotrust", AUTOTRUST_HEAD, {"merged": True}),
         ("autotrust", AUTOTRUST_HEAD, {"prefix_token": 2}),
     ],
 )

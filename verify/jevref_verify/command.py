@@ -27,10 +27,6 @@ def _report(*names: str, help: str) -> Any:
     return typer.Option(*names, help=help, metavar="FILE", rich_help_panel="Reports")
 
 
-def _running(help: str) -> Any:
-    return typer.Option(help=help, rich_help_panel="Running the model")
-
-
 Fixtures = Annotated[
     str | None, _gate("A file of requests, or a bundled set: standard (default), quick.", "FILE")
 ]
@@ -38,10 +34,6 @@ Probes = Annotated[bool, _gate("Add requests built from the model's own limits."
 MaxMean = Annotated[float | None, _gate("Limit on the mean change in probability.")]
 MaxP95 = Annotated[float | None, _gate("Limit on its 95th percentile.")]
 MaxWorst = Annotated[float | None, _gate("Limit on the largest change.")]
-
-
-def split_list(names: str | None) -> list[str] | None:
-    return None if names is None else [name.strip().lower() for name in names.split(",")]
 
 
 def verify(
@@ -76,11 +68,16 @@ def verify(
         Path | None, _report(help="Where a failure's worst requests go, if not a temporary file.")
     ] = None,
     reference_precision: Annotated[
-        str | None, _running("Which graph of MODEL to run, if it is an export.")
+        str | None, options.running("Which graph of MODEL to run, if it is an export.")
     ] = None,
+    runtime: Annotated[
+        str, options.running("web runs the graphs in headless Chromium.")
+    ] = "native",
     provider: options.Provider = None,
-    dtype: Annotated[str | None, _running("bf16 or fp16, if EXPORT is a checkpoint.")] = None,
-    device: Annotated[str | None, _running("Where EXPORT runs, such as cuda.")] = None,
+    dtype: Annotated[
+        str | None, options.running("bf16 or fp16, if EXPORT is a checkpoint.")
+    ] = None,
+    device: Annotated[str | None, options.running("Where EXPORT runs, such as cuda.")] = None,
     family: options.Family = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
@@ -107,7 +104,7 @@ def verify(
         report = gate.verify(
             source,
             judged,
-            precisions=split_list(precision),
+            precisions=options.split_list(precision),
             fixtures=fixtures,
             probes=probes,
             limits={"mean": max_mean, "p95": max_p95, "worst": max_worst},
@@ -116,6 +113,7 @@ def verify(
             layers=layers,
             reference_precision=reference_precision,
             dtype=dtype,
+            runtime=runtime,
             provider=provider,
             device=device,
             family=family,

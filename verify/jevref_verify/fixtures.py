@@ -9,7 +9,7 @@ from typing import Any
 from jevref.errors import JevrefError, RequestError
 from jevref.files import read_requests
 from jevref.questions import Choice, Noul, Score
-from jevref.request import parse_request
+from jevref.request import parse_questions_of
 
 Fixture = Mapping[str, Any]
 # A file, the name of a bundled set, or the requests themselves.
@@ -36,7 +36,7 @@ def load_fixtures(fixtures: Fixtures) -> list[Fixture]:
 
 def _checked(body: Any, number: int, origin: object) -> Fixture:
     try:
-        parse_request(body, default_type="noul")  # as leniently as any family reads it
+        parse_questions_of(body)
     except RequestError as error:
         raise JevrefError(f"{origin}, request {number}: {error}") from None
     # As plain JSON, so that it can be stored in a baseline or among the worst requests.

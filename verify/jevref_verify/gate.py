@@ -4,10 +4,12 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 
 from jevref.decider import Decider
 from jevref.errors import JevrefError
+from jevref.extras import has_extra, require_extra
 from jevref.files import write_aside
 from jevref.loading import Model, load
 from jevref_verify.fixtures import Fixture, Fixtures, load_fixtures
@@ -16,7 +18,7 @@ from jevref_verify.layers import find_parting
 from jevref_verify.limits import Overrides, limits_for
 from jevref_verify.reference import Reference, settings_of
 from jevref_verify.reports import Report
-from jevref_verify.sides import Options, Side, as_recorded, find_candidates
+from jevref_verify.sides import WEB, Options, Side, as_recorded, find_candidates
 
 logger = logging.getLogger("jevref")
 
@@ -36,6 +38,7 @@ def verify(
     layers: bool = False,
     reference_precision: str | None = None,
     dtype: str | None = None,
+    runtime: str = "native",
     provider: str | None = None,
     device: str | None = None,
     family: str | None = None,
@@ -55,6 +58,7 @@ def verify(
         save_baseline: Where to write such a file. `export` may then be None.
         layers: On failure, name the first layer at which the hidden states part.
         reference_precision: Which graph of `model` to run, if that is an export.
+        runtime: "web" runs the graphs in onnxruntime-web, in headless Chromium.
         dtype, provider, device: How to run `export`, as for `jevref.load`.
         family, revision, subfolder, base: How to load `model`. Where it is the export's own
             source, the first three default to what the manifest records.
@@ -71,6 +75,11 @@ def verify(
             "A baseline holds its own requests and no layers, so fixtures, probes, layers and "
             "save_baseline do not apply. Leave them out, or give the model instead."
         )
+    if runtime not in ("native", WEB):
+        raise JevrefError(f"runtime is {runtime!r}. Use native or web.")
+    if runtime == WEB and (provider or device or export is None or isinstance(export, Decider)):
+        raise JevrefError("The web runtime takes an export by name, and no provider or device.")
+    provider = WEB if runtime == WEB else provider
     stored = None if baseline is None else Reference.read(Path(baseline))
     requests = [] if stored else load_fixtures("standard" if fixtures is None else fixtures)
 
@@ -85,17 +94,18 @@ def verify(
     manifest = None
     if export is not None:
         options = {**found_by, **running} if export == model else running
-        candidates, manifest = find_candidates(export, precisions, options)
+        candidates, manifest = find_candidates(export, precisions, options, family)
     for name in candidates:
         limits_for(name, limits)  # a bad limit is refused before any model runs
     if manifest and model is not None and not isinstance(model, Decider):
         found_by = as_recorded(model, manifest, found_by)
+    images = bool(manifest.settings.get("vision")) if manifest else has_extra("images")
     source = None if model is None else Side(model, {**found_by, "precision": reference_precision})
 
     with write_aside(Path(save_baseline)) if save_baseline else nullcontext() as stream:
         if source:
             with source.opened() as decider:
-                stored = run_reference(source, decider, requests, probes)
+                stored = run_reference(source, decider, requests, probes, images)
         assert stored is not None
         if stream:
             stored.write(stream)
@@ -103,7 +113,13 @@ def verify(
         logger.info("Saved %d outcomes of %s to %s", len(stored.cases), stored, save_baseline)
 
     report = gate(stored, candidates, limits, source if layers else None)
-    if manifest and stored.backend == "torch" and not manifest.source.is_same(stored.source):
+    report.notes += manifest.notes if manifest else []
+    if (
+        manifest
+        and not manifest.made_up
+        and stored.backend == "torch"
+        and not manifest.source.is_same(stored.source)
+    ):
         other = "another folder named " * (str(manifest.source) == str(stored.source))
         note = f"The export was made from {manifest.source}, not from {other}{stored.source}."
         report.notes.insert(0, note)
@@ -111,7 +127,7 @@ def verify(
 
 
 def run_reference(
-    source: Side, decider: Decider, fixtures: Sequence[Fixture], probes: bool
+    source: Side, decider: Decider, fixtures: Sequence[Fixture], probes: bool, images: bool
 ) -> Reference:
     """Code that both sides share could hide a fault, so probes are answered on the plain path.
 
@@ -122,6 +138,12 @@ def run_reference(
         decider.close()
         return load(source.name, **source.options, plain=True)
 
+    if images and decider.info.settings.vision and not any(one.get("images") for one in fixtures):
+        require_extra("images", "Checking a vision tower")
+        fixtures = [
+            *fixtures,
+            *import_module(f"{__package__}.pictures").image_requests(decider, seed=0),
+        ]
     reloadable = decider.info.backend == "torch" and not isinstance(source.model, Decider)
     return Reference.run(
         decider, source.identify(), fixtures, probes, plain if reloadable else None
@@ -139,7 +161,8 @@ def gate(
     for name, side in candidates.items():
         allowed = limits_for(name, limits, reference.precision)
         with side.opened() as decider:
-            comparison = report.graphs[name] = judge(reference, decider, allowed)
+            shared = reference if decider.info.settings.vision else reference.without_images()
+            comparison = report.graphs[name] = judge(shared, decider, allowed)
             comparison.faults[:0] = side.faults
             report.devices[name] = f"{decider.info.backend} on {decider.info.device}"
             notes = _notes(reference, side, decider)
@@ -154,6 +177,8 @@ def _notes(reference: Reference, side: Side, decider: Decider) -> list[str]:
     """What a reader of the verdict should know of the two sides."""
     info, settings = decider.info, settings_of(decider)
     notes = []
+    if not info.settings.vision and reference.without_images() != reference:
+        notes.append("The export reads text only, so the requests with images are left out.")
     if other := [name for name, value in reference.settings.items() if settings.get(name) != value]:
         notes.append(f"The two sides have different settings: {', '.join(other)}.")
     if (info.backend, info.precision) == (reference.backend, reference.precision) and (

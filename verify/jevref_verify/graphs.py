@@ -8,12 +8,14 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from jevref.backends.onnx import OnnxBackend
+from jevref.backends.onnx import Graph
 
 # A weight in a graph is named this, then as in the network. So is the output of its product,
-# in every precision, with OUTPUT_SUFFIX after it.
+# in every precision, with OUTPUT_SUFFIX after it. A product that is made in parts has
+# PART_MARK and the number of the part before that.
 WEIGHT_PREFIX = "network."
 OUTPUT_SUFFIX = ":output"
+PART_MARK = "#"
 
 
 class Builder:
@@ -57,22 +59,21 @@ class Builder:
 
 
 def with_outputs(
-    backend: OnnxBackend, model: ir.Model, ops: Builder, outputs: dict[str, ir.Value]
-) -> OnnxBackend:
-    """A backend for `model`, loaded from the file of `backend`, with `ops` added to its end."""
+    graph: Graph, model: ir.Model, ops: Builder, outputs: dict[str, ir.Value]
+) -> Graph:
+    """`model`, which was loaded from the file of `graph`, with `ops` added to its end."""
     model.graph.extend(ops.nodes)
     for name, value in outputs.items():
         value.name, value.type = name, ir.TensorType(ir.DataType.FLOAT)
         model.graph.outputs.append(value)
     # ONNX Runtime refuses weights behind a link that leaves their folder, as in the hub's cache.
-    folder = backend.graph.parent
+    folder = graph.path.parent
     for value in model.graph.initializers.values():
         if isinstance(tensor := value.const_value, ir.ExternalTensor):
-            file = Path(backend.graph.parent, tensor.location).resolve()
+            file = Path(graph.path.parent, tensor.location).resolve()
             folder = file.parent
             value.const_value = ir.ExternalTensor(
                 file.name, tensor.offset, tensor.length, tensor.dtype,
                 shape=tensor.shape, name=value.name or "",
             )  # fmt: skip
-    edited = ir.to_proto(model).SerializeToString(), folder
-    return OnnxBackend(backend.graph, backend.layout, backend.provider, edited)
+    return graph.runtime.open(graph.path, (ir.to_proto(model).SerializeToString(), folder))

@@ -15,10 +15,10 @@ _FIXTURES_RUN_ALONE = 3
 
 
 def judge(reference: Reference, decider: Decider, limits: Drift) -> Comparison:
-    comparison, meter = Comparison(limits), None
+    comparison, meters = Comparison(limits), {}
     if decider.info.precision in HALF_PRECISIONS and isinstance(decider.backend, OnnxBackend):
-        meter = RangeMeter(decider.backend)
-        decider = decider.with_backend(meter)
+        meters = {part: RangeMeter(graph) for part, graph in decider.backend.graphs.items()}
+        decider = decider.with_backend(decider.backend.with_graphs(meters))
 
     def compare(cases: Sequence[Case], what: str | None) -> list[Outcome]:
         outcomes = run(decider, [case.request for case in cases], what)
@@ -31,9 +31,9 @@ def judge(reference: Reference, decider: Decider, limits: Drift) -> Comparison:
     for case, outcome in packed[:_FIXTURES_RUN_ALONE] + mates[:-1]:
         if fault := _differs_alone(decider, Case(case.request, outcome)):
             comparison.blame(case.request, fault)
-    if meter:
-        comparison.largest_fp16 = meter.largest
-        comparison.faults[:0] = meter.faults
+    if meters:
+        comparison.largest_fp16 = max(meter.largest for meter in meters.values())
+        comparison.faults[:0] = [fault for meter in meters.values() for fault in meter.faults]
     return comparison
 
 

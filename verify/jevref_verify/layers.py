@@ -1,6 +1,7 @@
 """Finds the first layer at which two deciders' hidden states part."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -8,13 +9,15 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from jevref.backends.onnx import OnnxBackend
+from jevref.backends.onnx import Graph, OnnxBackend
+from jevref.backends.web import WebBackend
 from jevref.decider import Decider
 from jevref.errors import JevrefError
+from jevref.manifest import MAIN_PART
 from jevref.packing import network_inputs, split_into_passes
 from jevref.plan import Arrays
 from jevref_verify.fixtures import Fixture
-from jevref_verify.graphs import OUTPUT_SUFFIX, WEIGHT_PREFIX, Builder, with_outputs
+from jevref_verify.graphs import OUTPUT_SUFFIX, PART_MARK, WEIGHT_PREFIX, Builder, with_outputs
 
 # Each token's state is cut down to this many random mixes of its channels, which keep distances.
 _SKETCH_WIDTH = 32
@@ -27,14 +30,20 @@ Reader = Callable[[Arrays], Arrays]
 def find_parting(reference: Decider, other: Decider, request: Fixture, limit: float) -> str:
     """A sentence on where the two part on `request`, by more than `limit` of a state's size."""
     layout, opening = reference.backend.layout, f"On request {request['id']!r}"
-    if (layout, reference.info.family) != (other.backend.layout, other.info.family):
+    published = any(isinstance(one.backend, WebBackend) for one in (reference, other))
+    width = max(layout.image_width, other.backend.layout.image_width)
+    alike = replace(other.backend.layout, image_width=layout.image_width) == layout
+    if published or not alike or reference.info.family != other.info.family:
         return "The two sides lay their rows out differently, so no layer can be named."
     errors: dict[str, float] = {}
     try:
         rows = reference.plan(request)[1].rows
+        reference.backend.encode_images(rows)
         readers = _reader(reference), _reader(other)
         for members in split_into_passes(rows, layout):
-            inputs = network_inputs([rows[index] for index in members], layout)
+            inputs = network_inputs(
+                [rows[index] for index in members], replace(layout, image_width=width)
+            )
             wanted, got = (read(inputs) for read in readers)
             for name in filter(got.__contains__, wanted):
                 errors[name] = max(errors.get(name, 0), _distance(wanted[name], got[name]))
@@ -76,20 +85,26 @@ def _sketch(width: int) -> NDArray[np.float32]:
 
 def _reader(decider: Decider) -> Reader:
     backend = decider.backend
-    return _graph_reader(backend) if isinstance(backend, OnnxBackend) else _torch_reader(decider)
+    if isinstance(backend, OnnxBackend):
+        return _graph_reader(backend.graphs[MAIN_PART])
+    return _torch_reader(decider)
 
 
-def _graph_reader(backend: OnnxBackend) -> Reader:
-    model, ops = ir.load(backend.graph), Builder("layers")
+def _graph_reader(graph: Graph) -> Reader:
+    model, ops = ir.load(graph.path), Builder("layers")
     matrix = cache(lambda width: ops.constant(_sketch(width), np.float32))
-    sketches = {}
+    parts: dict[str, list[ir.Value]] = {}
     for node in model.graph:
         for value in node.outputs:
             if value.name and value.name.endswith(OUTPUT_SUFFIX) and value.shape:
                 name = value.name.removeprefix(WEIGHT_PREFIX).removesuffix(OUTPUT_SUFFIX)
-                sketches[name] = ops.MatMul(value, matrix(value.shape[-1]))
-    watched = with_outputs(backend, model, ops, sketches)
-    return lambda inputs: {k: v for k, v in watched.run(inputs).items() if k in sketches}
+                parts.setdefault(name.partition(PART_MARK)[0], []).append(value)
+    sketches = {
+        name: ops.MatMul(ops.Concat(*values, axis=-1), matrix(len(values) * values[0].shape[-1]))  # type: ignore[index]
+        for name, values in parts.items()
+    }
+    watched = with_outputs(graph, model, ops, sketches)
+    return lambda inputs: {k: v for k, v in watched(inputs).items() if k in sketches}
 
 
 def _torch_reader(decider: Decider) -> Reader:

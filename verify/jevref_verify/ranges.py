@@ -6,7 +6,7 @@ A CPU runs fp16 operators in fp32, so it answers rightly where a GPU would overf
 import numpy as np
 import onnx_ir as ir
 
-from jevref.backends.onnx import OnnxBackend
+from jevref.backends.onnx import Graph
 from jevref.plan import Arrays
 from jevref_verify.graphs import Builder, with_outputs
 
@@ -16,11 +16,11 @@ _HALF = ir.DataType.FLOAT16
 
 
 class RangeMeter:
-    """A backend that runs the same nodes and weights, and notes the peak of each fp16 value."""
+    """A graph that runs the same nodes and weights, and notes the peak of each fp16 value."""
 
-    def __init__(self, backend: OnnxBackend) -> None:
-        self.layout = backend.layout
-        model, ops = ir.load(backend.graph), Builder("ranges")
+    def __init__(self, graph: Graph) -> None:
+        self.path, self.runtime, self.inputs = graph.path, graph.runtime, graph.inputs
+        model, ops = ir.load(graph.path), Builder("ranges")
         values = _half_values(model.graph)
         self._names = [value.name for value in values]
         peaks = [ops.constant([0], np.float32)]  # a graph may have none
@@ -30,11 +30,11 @@ class RangeMeter:
             source = node.inputs[0] if node and node.op_type == "Cast" else value
             sizes = ops.Abs(ops.Cast(source, to=int(ir.DataType.FLOAT)))
             peaks.append(ops.Reshape(ops.ReduceMax(sizes, keepdims=0), ops.constant([1])))
-        self._backend = with_outputs(backend, model, ops, {_PEAKS: ops.Concat(*peaks, axis=0)})
+        self._graph = with_outputs(graph, model, ops, {_PEAKS: ops.Concat(*peaks, axis=0)})
         self._peaks = np.zeros(len(values))
 
-    def run(self, inputs: Arrays) -> Arrays:
-        outputs = self._backend.run(inputs)
+    def __call__(self, feeds: Arrays) -> Arrays:
+        outputs = self._graph(feeds)
         self._peaks = np.fmax(self._peaks, outputs.pop(_PEAKS)[1:])
         return outputs
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -106,6 +106,11 @@ class Reference:
         }
         print(json.dumps(content), file=stream)
 
+    def without_images(self) -> "Reference":
+        return replace(
+            self, fixtures=[one for one in self.fixtures if not one.request.get("images")]
+        )
+
     @property
     def cases(self) -> list[Case]:
         return [*self.fixtures, *self.probes, *self.mates]
@@ -115,7 +120,7 @@ class Reference:
 
 
 def settings_of(decider: Decider) -> dict[str, Any]:
-    return decider.info.settings.model_dump(mode="json", exclude={"origins"})
+    return decider.info.settings.model_dump(mode="json", exclude={"origins", "vision"})
 
 
 def answered_cases(decider: Decider, requests: Sequence[Fixture], what: str) -> list[Case]:

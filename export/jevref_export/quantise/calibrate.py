@@ -11,6 +11,7 @@ from jevref.errors import CheckpointError, NonFiniteError
 from jevref.network import Network
 from jevref.plan import Row
 from jevref.progress import track
+from jevref_export.graphs import input_named
 from jevref_export.observe import observe, outputs_at_first_token, sample_passes
 from jevref_export.precisions import Rounding
 from jevref_export.products import Product, feeding_keys_and_values, find_products
@@ -39,17 +40,17 @@ class Calibrated:
 
 
 def calibrate(
-    graph: ir.Graph,
+    graphs: Sequence[ir.Graph],
     network: Network,
     rows: Sequence[Row],
     roundings: Collection[Rounding],
     tokens: int,
 ) -> Calibrated:
-    groups = find_products(graph, network)
+    groups = [group for graph in graphs for group in find_products(graph, network)]
     if not groups:
         raise CheckpointError("This model has no linear layers to round. Export fp32.")
     products = [product for group in groups for product in group]
-    first_token = _first_token(graph, network, products, rows)
+    first_token = _first_token(graphs, network, products, rows)
     weights = {product.name: network.get_parameter(product.name).detach() for product in products}
     names = [[product.name for product in group] for group in groups]
     moments = [Moments(weights[group[0]].shape[1]) for group in names]
@@ -102,11 +103,14 @@ def drift_shares(
 
 
 def _first_token(
-    graph: ir.Graph, network: Network, products: list[Product], rows: Sequence[Row]
+    graphs: Sequence[ir.Graph], network: Network, products: list[Product], rows: Sequence[Row]
 ) -> FirstToken | None:
     """In a causal pack whose rows all open with one token, that token's states are constants."""
     opening = {row.ids[0] for row in rows}
     if not (network.layout.packed and network.layout.causal and len(opening) == 1):
         return None
-    names = feeding_keys_and_values(graph, products)
+    # A graph that starts from embeddings cannot tell which token it has.
+    with_ids = [graph for graph in graphs if input_named(graph, "input_ids")]
+    if not (names := {name for one in with_ids for name in feeding_keys_and_values(one, products)}):
+        return None
     return FirstToken(opening.pop(), outputs_at_first_token(network, names, rows[0]))

@@ -2,9 +2,11 @@
 
 import numpy as np
 import onnx_ir as ir
+import torch
 from torch import Tensor
+from torch.nn import functional
 
-from jevref_export.graphs import MICROSOFT, add_weight, cast
+from jevref_export.graphs import MICROSOFT, add_weight, cast, input_named
 from jevref_export.quantise.rounding import LARGEST, Blocks, Columns
 from jevref_export.quantise.transform import InputTransform, block_for
 from jevref_verify.graphs import Builder
@@ -24,44 +26,52 @@ class RoundedOps(Builder):
     def weight(self, name: str, values: Tensor) -> ir.Value:
         return add_weight(self.graph, f"{self.prefix}.{name}", ir.tensor(values.numpy()))
 
-    def transformed(self, source: ir.Value | None, transform: InputTransform) -> ir.Value:
+    def rotated(self, tokens: ir.Value, transform: InputTransform) -> ir.Value:
         """[tokens, in], from [..., in]."""
         rotation = transform.rotation
         name = f"rotation_{len(rotation)}"
         if name not in self.graph.initializers:
             add_weight(self.graph, name, ir.tensor(rotation.numpy()))
-        centred = self.Sub(source, self.weight("mean", transform.mean))
-        scaled = self.Mul(centred, self.weight("gain", transform.gain))
-        blocks = self.Reshape(scaled, self.constant([-1, len(rotation)]))
+        blocks = self.Reshape(tokens, self.constant([-1, len(rotation)]))
         rotated = self.MatMul(blocks, self.graph.initializers[name])
         return self.Reshape(rotated, self.constant([-1, len(transform.gain)]))
 
-    def split_off(self, tokens: ir.Value, directions: Tensor) -> tuple[ir.Value, ir.Value]:
-        """Each token's size along `directions` [in, few], and the rest of it."""
-        matrix = self.weight("directions", directions)
-        # A lone token is run twice: ONNX Runtime sums in another order for one row than for
-        # several, and rounding would magnify that into answers that depend on their neighbours.
-        count, zero = self.Shape(tokens, end=1), self.constant([0])
-        rows = self.Concat(self.Max(count, self.constant([2])), self.constant([1]), axis=0)
-        tokens = self.Expand(tokens, rows)
-        along = self.MatMul(tokens, matrix)
-        rest = self.Gemm(along, matrix, tokens, alpha=-1.0, transB=1)
-        return self.Slice(along, zero, count), self.Slice(rest, zero, count)
+    def balanced(self, source: ir.Value | None, transform: InputTransform) -> ir.Value:
+        """(source - mean) * gain. A norm that gives `source` does as much of that as it can."""
+        gain = self.weight("gain", transform.gain)
+        offset = self.weight("offset", -transform.mean * transform.gain)
+        if (norm := _norm_behind(source)) is None:
+            return self.Add(self.Mul(source, gain), offset)
+        tokens, scale, bias = [*norm.inputs, None][:3]
+        settings = {name: one.value for name, one in norm.attributes.items()}
+        if norm.op_type == "RMSNormalization":
+            return self.Add(
+                self.RMSNormalization(tokens, self.Mul(scale, gain), **settings), offset
+            )
+        offset = offset if bias is None else self.Add(self.Mul(bias, gain), offset)
+        return self.LayerNormalization(tokens, self.Mul(scale, gain), offset, **settings)
 
-    def per_token(self, tokens: ir.Value) -> tuple[ir.Value, ir.Value]:
+    def split_off(self, tokens: ir.Value, directions: Tensor) -> tuple[ir.Value, ir.Value]:
+        """Each token's size along `directions` [in, few] with a 1 after it, and the rest of it."""
+        matrix = self.weight("directions", functional.pad(directions, (0, 1)))
+        last = self.weight(
+            "last", functional.pad(torch.zeros(directions.shape[1]), (0, 1), value=1)
+        )
+        along = self.Gemm(tokens, matrix, last)
+        return along, self.Gemm(along, matrix, tokens, alpha=-1.0, transB=1)
+
+    def per_token(self, tokens: ir.Value, width: int) -> tuple[ir.Value, ir.Value]:
         """uint8 activations [tokens, in], and each token's step [tokens, 1].
 
         Every token has a scale of its own, so an answer does not depend on what it is packed with.
         """
         channels = self.constant([1])
-        highest = self.ReduceMax(tokens, channels, keepdims=0)
-        lowest = self.ReduceMin(tokens, channels, keepdims=0)
+        highest, lowest = self.ReduceMax(tokens, channels), self.ReduceMin(tokens, channels)
         peak = self.Max(highest, self.Neg(lowest), self.constant(1e-20, np.float32))
         step = self.Mul(peak, self.constant(1 / LARGEST, np.float32))
         zero_points = self.Expand(self.constant(_ZERO_POINT, np.uint8), self.Shape(step))
-        return self.QuantizeLinear(tokens, step, zero_points, axis=0), self.Unsqueeze(
-            step, channels
-        )
+        # As one block for each token: ONNX Runtime runs its per-axis form on a single thread.
+        return self.QuantizeLinear(tokens, step, zero_points, axis=1, block_size=width), step
 
     def times_columns(self, tokens: ir.Value, step: ir.Value, columns: Columns) -> ir.Value:
         product = self.MatMulIntegerToFloat(
@@ -96,12 +106,21 @@ class RoundedOps(Builder):
         return self.Reshape(tokens, shape)
 
 
+def _norm_behind(value: ir.Value | None) -> ir.Node | None:
+    """The norm over the last axis that gives `value`, if one does."""
+    node = value and value.producer()
+    while node and node.op_type in ("Cast", "Identity"):
+        node = node.inputs[0] and node.inputs[0].producer()
+    if node and node.op_type in ("LayerNormalization", "RMSNormalization"):
+        return node if node.attributes.get_int("axis", -1) == -1 else None
+    return None
+
+
 def first_token_places(graph: ir.Graph, token_id: int) -> ir.Value:
     """[n, 2]: where rows open with that token. Rows that open otherwise are left alone."""
-    inputs = {value.name: value for value in graph.inputs}
     ops = Builder("first_token")
-    opens = ops.Equal(inputs["positions"], ops.constant(0))
-    is_token = ops.Equal(inputs["input_ids"], ops.constant(token_id))
+    opens = ops.Equal(input_named(graph, "positions"), ops.constant(0))
+    is_token = ops.Equal(input_named(graph, "input_ids"), ops.constant(token_id))
     places = ops.Transpose(ops.NonZero(ops.And(is_token, opens)))
     graph[0].prepend(ops.nodes)
     return places

@@ -67,6 +67,10 @@ class Columns:
     whole: Tensor  # int8 [in, out]
     scales: Tensor  # [out]
 
+    def lines(self, indices: Tensor) -> "Columns":
+        """Some of the output channels, as `Blocks.lines` gives them."""
+        return Columns(self.whole[:, indices].contiguous(), self.scales[indices])
+
 
 @dataclass(frozen=True)
 class SidePath:
@@ -99,6 +103,14 @@ class Rounded:
 
     def error(self, tokens: Tensor, weight: Tensor) -> Tensor:
         return self(tokens) - tokens @ weight.T
+
+    def split(self, count: int) -> list["Rounded"]:
+        """Products for equal runs of the output channels."""
+        parts, side = [], self.side_path
+        for some in torch.arange(len(self.shift)).chunk(count):
+            own = side and SidePath(side.directions, side.weight[:, some])
+            parts.append(Rounded(self.transform, self.weight.lines(some), self.shift[some], own))
+        return parts
 
     def in_blocks_of(self, bits: int, weight: Tensor) -> "Rounded":
         """The same product's `weight` [out, in], plainly rounded."""

@@ -6,11 +6,10 @@ from numpy.typing import NDArray
 
 from jevref.answers import TYPESAFE, Answer, Probabilities, Readout, rows_per_question, softmax
 from jevref.families.autotrust import strategies
-from jevref.families.autotrust.settings import TRAINED_CHOICES
+from jevref.families.autotrust.settings import TRAINED_CHOICES, AutoTrustSettings
 from jevref.plan import Arrays
 from jevref.questions import Question
 from jevref.request import Request
-from jevref.settings import Settings
 
 _READOUT = Readout(TYPESAFE)
 
@@ -27,20 +26,24 @@ class FirstRound:
 
 
 def first_round(
-    request: Request, outputs: Sequence[Arrays], settings: Settings
+    request: Request, outputs: Sequence[Arrays], settings: AutoTrustSettings
 ) -> Iterator[FirstRound]:
-    passes = {one.name: strategies.first_passes(one, request) for one in request.questions}
+    passes = {
+        one.name: strategies.first_passes(one, request, settings) for one in request.questions
+    }
     for question, rows in rows_per_question(request, outputs, lambda one: len(passes[one.name])):
         shown, temperature = passes[question.name], settings.temperature[question.type]
         readings = [
             softmax(row[: len(one)], temperature) for row, one in zip(rows, shown, strict=True)
         ]
         yield FirstRound(
-            question, strategies.strategy_for(question, request), shown, rows, readings
+            question, strategies.strategy_for(question, request, settings), shown, rows, readings
         )
 
 
-def answer(request: Request, outputs: Sequence[Arrays], settings: Settings) -> dict[str, Answer]:
+def answer(
+    request: Request, outputs: Sequence[Arrays], settings: AutoTrustSettings
+) -> dict[str, Answer]:
     rounds = list(first_round(request, outputs, settings))
     finals = iter(outputs[sum(len(one.passes) for one in rounds) :])
     answers = {}

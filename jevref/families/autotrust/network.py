@@ -16,6 +16,7 @@ from jevref.families.autotrust.settings import (
     CALIBRATION_FILE,
     FIRST_SLOT,
     HEAD_FILE,
+    TRAINED_CHOICES,
     AutoTrustSettings,
 )
 from jevref.heads import LabelHead, LabelNetwork
@@ -24,6 +25,7 @@ from jevref.network import Description, Placement
 from jevref.questions import QuestionType
 from jevref.settings import ConfigFile, Sourced, Temperature
 from jevref.torsos import make_torso
+from jevref.towers import describe_vision, with_tower
 from jevref.weights.lora import merge_lora
 from jevref.weights.pretrained import read_tokenizer
 from jevref.weights.tensors import require_match
@@ -32,16 +34,16 @@ from jevref.weights.text_model import position_limits, read_text_config, read_te
 logger = logging.getLogger("jevref")
 
 _MAX_ROW_TOKENS = 32_768
-_RANGES = {"noul": [0, 2], "score": [2, 8], "choice": [8, 24]}
-_SLOTS = 24
+_LONGER_ROW_TOKENS = 65_536  # of JEV-35B and GEV
+_MOST_IMAGES = 8
 
 
 class _HeadFile(ConfigFile):
     verbalizer_ids: list[int]
     bias: list[float]
     slots: dict[str, Any]
-    merged: Any = False
-    prefix_token: Any = None
+    merged: Any = False  # the LoRA is in the weights already
+    prefix_token: int | None = None
 
     @property
     def ranges(self) -> Any:
@@ -58,9 +60,13 @@ class _Calibration(ConfigFile):
 
 def describe(checkpoint: Checkpoint) -> Description[AutoTrustSettings]:
     head = _HeadFile.read(checkpoint, HEAD_FILE)
-    head.require("merged", False)  # JEV-35B
-    head.require("prefix_token", None)  # GEV
-    head.require("ranges", _RANGES)
+    head.require(
+        "ranges",
+        *(
+            {"noul": [0, 2], "score": [2, 8], "choice": [8, 8 + count]}
+            for count in (TRAINED_CHOICES, MAX_LABELS)
+        ),
+    )
     head.require("template_version", "bare-v1")
     config = read_text_config(checkpoint)
     tokenizer, _ = read_tokenizer(checkpoint)
@@ -69,7 +75,7 @@ def describe(checkpoint: Checkpoint) -> Description[AutoTrustSettings]:
     )
     trained = head.verbalizer_ids[FIRST_SLOT["choice"] :]
     if (
-        not len(head.bias) == len(head.verbalizer_ids) == _SLOTS
+        not len(head.bias) == len(head.verbalizer_ids) == head.ranges["choice"][1]
         or trained != [*labels.values()][: len(trained)]
     ):
         raise CheckpointError(
@@ -84,9 +90,22 @@ def describe(checkpoint: Checkpoint) -> Description[AutoTrustSettings]:
         logger.warning(
             "warning: %s has no %s, so it is uncalibrated.", checkpoint, CALIBRATION_FILE
         )
+    gemma = config.model_type.startswith("gemma")
+    prefix = "<bos>" if gemma else None
+    if head.prefix_token is not None:
+        prefix = tokenizer.token(head.prefix_token)
+    if prefix not in (None, *tokenizer.control_tokens):
+        raise CheckpointError(
+            f"The prefix_token of {checkpoint} is {prefix!r}, which is not one of its tokenizer's "
+            "added tokens. Download it again."
+        )
     settings = AutoTrustSettings.gather(
         checkpoint,
-        **position_limits(config, _MAX_ROW_TOKENS),
+        **position_limits(config, _LONGER_ROW_TOKENS if gemma or head.merged else _MAX_ROW_TOKENS),
+        **describe_vision(checkpoint, tokenizer, _MOST_IMAGES, gemma=True),
+        trained_choices=head.source("slots", len(trained)),
+        strategy="tournament" if gemma else "single",
+        prefix_token=prefix,
         **calibration,
         labels=Sourced(list(labels), "the tokenizer"),
     )
@@ -97,15 +116,17 @@ def build(
     checkpoint: Checkpoint, description: Description[AutoTrustSettings], placement: Placement
 ) -> LabelNetwork:
     saved, adapter = _HeadFile.read(checkpoint, HEAD_FILE), checkpoint.inside("adapter_vllm")
-    model, output = read_text_model_and_output(checkpoint, placement.dtype)
-    update = merge_lora(model, adapter, output)
-    require_match(adapter, missing=["lm_head.lora_A.weight"] * (update is None))
-    assert update is not None
-
+    model, output = read_text_model_and_output(checkpoint, placement.dtype, placement.device_map)
     # Labels past the trained slots have the base model's own rows, and no bias.
     labels = [description.tokenizer.encode(label)[0] for label in description.settings.labels]
-    ids = saved.verbalizer_ids[: FIRST_SLOT["choice"]] + labels
-    weight, bias = output.detach()[ids].float(), torch.zeros(len(ids))
-    weight[:_SLOTS] += update.up[saved.verbalizer_ids] @ update.down
-    bias[:_SLOTS] = torch.tensor(saved.bias)
-    return LabelNetwork(make_torso(model, "causal", placement.plain), LabelHead(weight, bias))
+    ids, slots = saved.verbalizer_ids[: FIRST_SLOT["choice"]] + labels, len(saved.bias)
+    weight, bias = output.detach()[ids].float().cpu(), torch.zeros(len(ids))
+    bias[:slots] = torch.tensor(saved.bias)
+    if not saved.merged:
+        update = merge_lora(model, adapter, output)
+        require_match(adapter, missing=["lm_head.lora_A.weight"] * (update is None))
+        assert update is not None
+        weight[:slots] += update.up[saved.verbalizer_ids] @ update.down
+    head = LabelHead(weight, bias, getattr(description.config, "final_logit_softcapping", None))
+    network = LabelNetwork(make_torso(model, "causal", placement.plain), head)
+    return with_tower(network, checkpoint, description.settings.vision, placement)

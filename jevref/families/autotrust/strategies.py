@@ -8,7 +8,7 @@ import numpy as np
 
 from jevref.answers import Probabilities
 from jevref.errors import RequestError
-from jevref.families.autotrust.settings import TRAINED_CHOICES
+from jevref.families.autotrust.settings import TRAINED_CHOICES, AutoTrustSettings
 from jevref.questions import Question
 from jevref.request import Request
 from jevref.values import Json, as_text
@@ -21,17 +21,19 @@ def render(value: Json) -> str:
     return "" if value is None else as_text(value)
 
 
-def strategy_for(question: Question, request: Request) -> str:
+def strategy_for(question: Question, request: Request, settings: AutoTrustSettings) -> str:
     """The request's strategy, or "native" for a question that needs none."""
-    strategy = request.options.get("strategy") or "single"
+    strategy = request.options.get("strategy") or settings.strategy
     if strategy not in _STRATEGIES:
         raise RequestError(f"strategy is {strategy!r}. Use one of: {', '.join(_STRATEGIES)}.")
-    return strategy if len(question.options) > TRAINED_CHOICES else "native"
+    return strategy if len(question.options) > settings.trained_choices else "native"
 
 
-def first_passes(question: Question, request: Request) -> list[list[int]]:
+def first_passes(
+    question: Question, request: Request, settings: AutoTrustSettings
+) -> list[list[int]]:
     """The options that each pass of the first round shows, in order."""
-    count, strategy = len(question.options), strategy_for(question, request)
+    count, strategy = len(question.options), strategy_for(question, request, settings)
     if strategy == "tournament":
         groups = -(-count // TRAINED_CHOICES)
         return [group.tolist() for group in np.array_split(np.arange(count), groups)]

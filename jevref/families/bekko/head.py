@@ -13,4 +13,7 @@ class BekkoHeads(nn.Module):
 
     def forward(self, candidates: Tensor, task: Tensor) -> Tensor:
         """Mean states [rows, width] and indices into the tasks [rows, 1], to [rows, 1]."""
-        return torch.cat([head(candidates) for head in self.heads.values()], dim=1).gather(1, task)
+        return self.of_every_task(candidates).gather(1, task)
+
+    def of_every_task(self, candidates: Tensor) -> Tensor:
+        return torch.cat([head(candidates) for head in self.heads.values()], dim=1)

@@ -7,17 +7,17 @@ from torch import Tensor, nn
 from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError
 from jevref.families.clef.head import JointSchemaHead, Schema
-from jevref.families.clef.settings import CONFIG_FILE, ClefSettings
+from jevref.families.clef.settings import CONFIG_FILE, WINDOW, ClefSettings
 from jevref.heads import HeadOnTorso
+from jevref.images.sources import MAX_IMAGES
 from jevref.network import Description, Placement, Tensors
 from jevref.settings import ConfigFile
 from jevref.torsos import Torso, make_torso
 from jevref.torsos.ops import span_means
+from jevref.towers import describe_vision, with_tower
 from jevref.weights.pretrained import read_tokenizer
 from jevref.weights.tensors import read_head
 from jevref.weights.text_model import position_limits, read_text_config, read_text_model_and_output
-
-_WINDOW = 16_384
 
 
 class ClefNetwork(HeadOnTorso):
@@ -32,7 +32,11 @@ class ClefNetwork(HeadOnTorso):
     def forward(self, inputs: Tensors) -> Tensors:
         hidden = self.head.hidden_norm(self.torso(inputs).float())  # [reads, width]
         option_ids = inputs["input_ids"].flatten()[inputs["reads"][inputs["options"]]]
-        lexical = nn.functional.embedding(option_ids, self.output).float()
+        lexical = (
+            nn.functional.embedding(option_ids.to(self.output.device), self.output)
+            .float()
+            .to(hidden.device)
+        )
         in_order = torch.arange(option_ids.shape[0], device=option_ids.device)
         schema = Schema(
             tokens=hidden[inputs["tokens"]],
@@ -68,9 +72,9 @@ def describe(checkpoint: Checkpoint) -> Description[ClefSettings]:
     config = read_text_config(checkpoint)
     _HeadConfig.read(checkpoint, CONFIG_FILE).require("hidden_size", config.hidden_size)
     tokenizer, _ = read_tokenizer(checkpoint)
-    return Description(
-        ClefSettings.gather(checkpoint, **position_limits(config, _WINDOW)), tokenizer, config
-    )
+    vision = describe_vision(checkpoint, tokenizer, MAX_IMAGES)
+    settings = ClefSettings.gather(checkpoint, **position_limits(config, WINDOW), **vision)
+    return Description(settings, tokenizer, config)
 
 
 def build(
@@ -78,7 +82,8 @@ def build(
 ) -> ClefNetwork:
     sizes = _HeadConfig.read(checkpoint, CONFIG_FILE).model_dump()
     head = read_head(lambda: JointSchemaHead(**sizes), checkpoint, "joint_head.safetensors")
-    model, output = read_text_model_and_output(checkpoint, placement.dtype)
-    return ClefNetwork(
+    model, output = read_text_model_and_output(checkpoint, placement.dtype, placement.device_map)
+    network = ClefNetwork(
         make_torso(model, "causal", placement.plain), head, output.to(placement.dtype)
     )
+    return with_tower(network, checkpoint, description.settings.vision, placement)

@@ -1,6 +1,7 @@
 """One row for the whole request: the state, then a schema with a field per question."""
 
 from jevref.families.clef.settings import ClefSettings
+from jevref.images.placing import Images
 from jevref.plan import Plan, RowBuilder
 from jevref.questions import Question
 from jevref.request import Request
@@ -48,15 +49,17 @@ def plan(request: Request, settings: ClefSettings, tokenizer: Tokenizer) -> Plan
     schema.add(tokenizer.encode(*tokenizer.trusted(_CLOSING)))
 
     opening = tokenizer.encode(*tokenizer.trusted(_OPENING))
+    if images := Images(request, settings, tokenizer):
+        opening += tokenizer.encode(*images.joined(), "\n")
     state = tokenizer.encode(as_sorted_text(request.state))
     fixed = len(opening) + len(schema.ids)
-    what = "The schema of all the questions, with room for the state,"
+    beside = "the images and " * bool(images)
+    what = f"The schema of all the questions, with {beside}room for the state,"
     check_length(fixed + bool(state), settings.max_length, what, "Ask fewer at a time.")
     room = min(settings.max_length - fixed, settings.max_state_tokens or len(state))
 
-    row = RowBuilder()
-    shift = row.add(opening + state[:room]).stop
-    length = row.add(schema.ids).stop
+    row = RowBuilder(opening + state[:room], schema.ids)
+    shift, length = len(row.state), len(row)
     spans = {
         name: [range(span.start + shift, span.stop + shift) for span in unshifted]
         for name, unshifted in [("questions", questions), ("options", options)]
@@ -64,7 +67,10 @@ def plan(request: Request, settings: ClefSettings, tokenizer: Tokenizer) -> Plan
     types = [_TYPES.index(question.type) for question in request.questions]
     reads = {"tokens": range(length), "last": [length - 1]}
     cuts = [cut_state(len(state), room)] if len(state) > room else []
-    return Plan([row.build(reads, spans, {"owners": owners, "types": types})], cuts)
+    return Plan(
+        [row.build(reads, spans, {"owners": owners, "types": types}, images.placed_in(opening))],
+        cuts,
+    )
 
 
 def _shown(question: Question) -> dict[str, Json]:

@@ -3,6 +3,7 @@ from pydantic import PositiveInt
 from jevref.settings import Settings
 
 CONFIG_FILE = "joint_head_config.json"
+WINDOW = 16_384
 
 
 class ClefSettings(Settings):

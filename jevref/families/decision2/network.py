@@ -112,7 +112,9 @@ def build(
         lambda: CandidateHead(width, saved.head_dim), checkpoint, "decision_head.safetensors"
     )
     if manifest.profile == "qwen-adapter":
-        model = adapted_model(checkpoint.inside("adapter"), backbone, placement.dtype)
+        model = adapted_model(
+            checkpoint.inside("adapter"), backbone, placement.dtype, placement.device_map
+        )
     else:
-        model = read_text_model(backbone, placement.dtype)
+        model = read_text_model(backbone, placement.dtype, placement.device_map)
     return PointerNetwork(make_torso(model, "causal", placement.plain), head)

@@ -6,7 +6,7 @@ from jevref.questions import Question
 from jevref.request import Request
 from jevref.rules import CONTENT, CONTENT_OR_NULL, Rules, check_length
 from jevref.settings import Settings
-from jevref.tokenizer import Tokenizer
+from jevref.tokenizer import Opening, Tokenizer
 from jevref.values import Json, as_sorted_text
 
 RULES = Rules(
@@ -24,19 +24,18 @@ _CLOSING = "\n\nSelect the single option best supported by the context and instr
 
 
 def plan(request: Request, settings: Settings, tokenizer: Tokenizer) -> Plan:
-    state, closing = as_sorted_text(request.state), tokenizer.encode(_CLOSING)
+    # Not the state alone: its end can join the line breaks after it in one token.
+    context = Opening(tokenizer, f"Context:\n{as_sorted_text(request.state)}\n\n")
+    closing = tokenizer.encode(_CLOSING)
     rows = []
     for question in request.questions:
         if question.instructions == "":
             raise RequestError(f"{question.path}.instructions is empty. Say what to decide.")
-        row = RowBuilder()
-        # Not the state alone: its end can join the line breaks after it in one token.
-        row.add(
-            tokenizer.encode(
-                f"Context:\n{state}\n\nTask type: {question.type}\n"
-                f"Question:\n{as_sorted_text(question.instructions)}\nOptions:"
-            )
+        state, asked = context.encode(
+            f"Task type: {question.type}\n"
+            f"Question:\n{as_sorted_text(question.instructions)}\nOptions:"
         )
+        row = RowBuilder(state, asked)
         ends = {}
         for key, description in _shown(question).items():
             option = as_sorted_text({"key": key, "description": description})

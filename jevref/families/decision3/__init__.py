@@ -21,5 +21,6 @@ FAMILY = Family(
     prompt=plan,
     answer=answer,
     network=f"{__name__}.network",
+    web=f"{__name__}.web",
     request_options=("permutation_average",),
 )

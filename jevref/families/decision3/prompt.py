@@ -1,12 +1,15 @@
 """One chat prompt per question, with a code before each option."""
 
+from functools import cache
+
 from jevref.errors import RequestError
 from jevref.families.decision3.settings import Decision3Settings
-from jevref.plan import Plan, Row, Tokens
+from jevref.images.placing import Images
+from jevref.plan import Plan, RowBuilder, Tokens
 from jevref.questions import Question
 from jevref.request import Request
 from jevref.rules import Rules, check_length
-from jevref.tokenizer import Tokenizer, spelling
+from jevref.tokenizer import Opening, Tokenizer, spelling
 from jevref.values import as_text
 
 RULES = Rules(choices=(1, 255), levels=(2, 10), empty_names=False, empty_keys=False)
@@ -21,8 +24,24 @@ CLOSING = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 
 def plan(request: Request, settings: Decision3Settings, tokenizer: Tokenizer) -> Plan:
     state = "(empty)" if request.state in (None, "") else as_text(request.state)
-    through_state = [*tokenizer.trusted(OPENING), f"State:\n{state}"]
-    state_end, closing = len(spelling(*through_state)), tokenizer.trusted(CLOSING)
+    images = Images(request, settings, tokenizer)
+    through_state = [*tokenizer.trusted(OPENING), *images.joined(), f"State:\n{state}"]
+    opening, closing = Opening(tokenizer, *through_state, "\n\n"), tokenizer.trusted(CLOSING)
+
+    @cache
+    def state_block() -> int:
+        """The tokens that end within the state's text."""
+        encoded = tokenizer.encode_with_offsets(*through_state, "\n\nQuestion:")
+        return int((encoded.ends > len(spelling(*through_state))).argmax())
+
+    def encode(question: str) -> tuple[Tokens, Tokens]:
+        """The tokens that do not see the question, and the rest."""
+        shared, own = opening.encode(question, *closing)
+        if settings.attention_mode == "causal":
+            return shared, own
+        ids, block = shared + own, state_block() if settings.attention_mode == "prefix_bidir" else 0
+        return ids[:block], ids[block:]
+
     rows = []
     for question in request.questions:
         instructions = as_text(question.instructions or "Choose the best matching option.")
@@ -30,19 +49,20 @@ def plan(request: Request, settings: Decision3Settings, tokenizer: Tokenizer) ->
         for order in orders(question, request):
             lines = "\n".join(f"{settings.codes[slot]}: {texts[i]}" for slot, i in enumerate(order))
             rest = (
-                f"\n\nQuestion:\n{instructions}\n\nOptions:\n{lines}\n\n"
+                f"Question:\n{instructions}\n\nOptions:\n{lines}\n\n"
                 "Reply with only the code of the best option."
             )
-            encoded = tokenizer.encode_with_offsets(*through_state, rest, *closing)
-            ids = encoded.ids
+            row = RowBuilder(*encode(rest))
             what = f"The state with {question.path}"
-            check_length(len(ids), settings.max_length, what, "Shorten the state or the question.")
-            segments: tuple[Tokens, ...] = (ids,)
-            if settings.attention_mode == "prefix_bidir":  # the state does not see the question
-                block = int((encoded.ends > state_end).argmax())
-                segments = ids[:block], ids[block:]
+            check_length(len(row), settings.max_length, what, "Shorten the state or the question.")
             # A reversal is its own inverse, so this also gives each option's code.
-            rows.append(Row(segments, reads={"last": [len(ids) - 1]}, values={"labels": order}))
+            rows.append(
+                row.build(
+                    reads={"last": [len(row) - 1]},
+                    values={"labels": order},
+                    images=images.placed_in([*row.state, *row.ids]),
+                )
+            )
     return Plan(rows)
 
 

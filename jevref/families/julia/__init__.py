@@ -13,4 +13,5 @@ FAMILY = Family(
     prompt=plan,
     answer=answer,
     network=f"{__name__}.network",
+    web=f"{__name__}.web",
 )

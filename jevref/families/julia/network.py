@@ -4,12 +4,10 @@ from pydantic import NonNegativeInt
 
 from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError
-from jevref.families.julia.settings import CONFIG_FILE, JuliaSettings
+from jevref.families.julia.settings import CONFIG_FILE, HEAD_MAX_LENGTH, JuliaSettings
 from jevref.families.laya.network import LayaNetwork, read_encoder_files, read_network
 from jevref.network import Description, Placement
 from jevref.settings import ConfigFile
-
-_HEAD_MAX_LENGTH = 256
 
 
 class _JuliaConfig(ConfigFile):
@@ -31,7 +29,7 @@ def describe(checkpoint: Checkpoint) -> Description[JuliaSettings]:
     settings = JuliaSettings.gather(
         checkpoint,
         max_length=of_encoder["position_limit"],
-        head_max_length=_HEAD_MAX_LENGTH,
+        head_max_length=HEAD_MAX_LENGTH,
         **of_encoder,
     )
     return Description(settings, tokenizer, config)

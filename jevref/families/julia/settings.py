@@ -5,6 +5,7 @@ from pydantic import model_validator
 from jevref.families.laya.settings import MarkerSettings
 
 CONFIG_FILE = "julia_config.json"
+HEAD_MAX_LENGTH = 256
 
 
 class JuliaSettings(MarkerSettings):

@@ -29,7 +29,7 @@ class _HeadFile(ConfigFile):
     special_embeddings: bool = False
 
 
-def _open(checkpoint: Checkpoint) -> tuple[_HeadFile, Checkpoint]:
+def open_head_file(checkpoint: Checkpoint) -> tuple[_HeadFile, Checkpoint]:
     """The head's file, and where the torso's weights are."""
     saved = _HeadFile.read(checkpoint, "head.pt", read_pickle(checkpoint, "head.pt"))
     saved.require("option_isolation", False)
@@ -41,7 +41,7 @@ def _open(checkpoint: Checkpoint) -> tuple[_HeadFile, Checkpoint]:
 
 
 def describe(checkpoint: Checkpoint) -> Description[Settings]:
-    saved, base = _open(checkpoint)
+    saved, base = open_head_file(checkpoint)
     if checkpoint.has("tokenizer.json"):
         # The file as it was at training time. AutoTokenizer would rebuild its split pattern.
         tokenizer = Tokenizer.from_file(checkpoint.path("tokenizer.json"))
@@ -61,13 +61,13 @@ def describe(checkpoint: Checkpoint) -> Description[Settings]:
 def build(
     checkpoint: Checkpoint, description: Description[Settings], placement: Placement
 ) -> PointerNetwork:
-    saved, base = _open(checkpoint)
+    saved, base = open_head_file(checkpoint)
     width = description.config.hidden_size
     head = make_head(
         lambda: PointerHead(width, saved.head_dim), saved.head, f"{checkpoint}/head.pt"
     )
     if saved.weights == "full":
-        model = read_text_model(base, placement.dtype)
+        model = read_text_model(base, placement.dtype, placement.device_map)
     else:
-        model = adapted_model(checkpoint, base, placement.dtype)
+        model = adapted_model(checkpoint, base, placement.dtype, placement.device_map)
     return PointerNetwork(make_torso(model, "causal", placement.plain), head)

@@ -78,9 +78,14 @@ def build(
     label_ids = [description.tokenizer.encode(label)[0] for label in description.settings.labels]
     in_safetensors = any(name.endswith(".safetensors") for name in checkpoint.names())
     if placement.plain or not can_pack(description.config) or not in_safetensors:
-        model = read_model(transformers.AutoModelForCausalLM, checkpoint, placement.dtype)
+        model = read_model(
+            transformers.AutoModelForCausalLM,
+            checkpoint,
+            placement.dtype,
+            device_map=placement.device_map,
+        )
         return PlainLabels(model, label_ids)
-    model, output = read_text_model_and_output(checkpoint, placement.dtype)
+    model, output = read_text_model_and_output(checkpoint, placement.dtype, placement.device_map)
     soft_cap = getattr(description.config, "final_logit_softcapping", None)
     head = LabelHead(output[label_ids], soft_cap=soft_cap)
     return LabelNetwork(make_torso(model, "causal", plain=False), head)

@@ -13,5 +13,7 @@ FAMILY = Family(
     prompt=plan,
     answer=answer,
     network=f"{__name__}.network",
+    web=f"{__name__}.web",
+    training=f"{__name__}.training",
     probability_extras=("act_probability",),
 )

@@ -13,4 +13,6 @@ FAMILY = Family(
     prompt=plan,
     answer=answer,
     network=f"{__name__}.network",
+    web=f"{__name__}.web",
+    training=f"{__name__}.training",
 )

@@ -2,41 +2,29 @@
 
 from typing import Any
 
-from pydantic import PositiveInt
-
 from jevref.checkpoint import Checkpoint
 from jevref.errors import CheckpointError
-from jevref.families.strands.settings import CONFIG_FILES, StrandsSettings
+from jevref.families.strands.settings import (
+    CONFIG_FILES,
+    StrandsConfig,
+    StrandsSettings,
+    ids_around_state,
+)
 from jevref.heads import PointerHead, PointerNetwork
 from jevref.network import Description, Placement
-from jevref.questions import QUESTION_TYPES, QuestionType
-from jevref.settings import ConfigFile, Sourced, Temperature
+from jevref.settings import Sourced
 from jevref.torsos import make_torso
+from jevref.towers import describe_vision, with_tower
 from jevref.weights.lora import adapted_model
 from jevref.weights.pretrained import read_tokenizer
 from jevref.weights.tensors import make_head, read_pickle, read_safetensors
 from jevref.weights.text_model import read_text_config, read_text_model
 
 
-class _StrandsConfig(ConfigFile):
-    base_model: str
-    base_revision: str | None = None
-    head_type: str = "slot"
-    pointer_dim: PositiveInt = 256
-    max_length: PositiveInt = 3072
-    temperature: Temperature = 1.0
-    temperature_by_kind: dict[QuestionType, Temperature] | None = None
-    ordinal_smoothing: float = 0.0
-    use_lora: bool = True
-    force_bos: bool = False
-    attention_mode: str = "causal"
-    full_weight_targets: Any = None
-
-
-def _open(checkpoint: Checkpoint) -> tuple[_StrandsConfig, Checkpoint]:
+def open_config(checkpoint: Checkpoint) -> tuple[StrandsConfig, Checkpoint]:
     """The config, and the base model."""
     file = next(filter(checkpoint.has, CONFIG_FILES), CONFIG_FILES[0])
-    saved = _StrandsConfig.read(checkpoint, file)
+    saved = StrandsConfig.read(checkpoint, file)
     saved.require("head_type", "pointer")
     saved.require("attention_mode", "causal")
     saved.require("full_weight_targets", None, [])
@@ -49,24 +37,15 @@ def _open(checkpoint: Checkpoint) -> tuple[_StrandsConfig, Checkpoint]:
 
 
 def describe(checkpoint: Checkpoint) -> Description[StrandsSettings]:
-    saved, base = _open(checkpoint)
+    saved, base = open_config(checkpoint)
     config = read_text_config(base)
     tokenizer, stock = read_tokenizer(checkpoint)
-    around = [token_id for token_id, _ in tokenizer.template(texts=1)]
-    before, after = around[: around.index(None)], around[around.index(None) + 1 :]
-    if saved.force_bos and stock.bos_token_id is not None and before[:1] != [stock.bos_token_id]:
-        before.insert(0, stock.bos_token_id)
-    by_kind = dict.fromkeys(QUESTION_TYPES, saved.temperature) | (saved.temperature_by_kind or {})
     settings = StrandsSettings.gather(
         checkpoint,
-        max_length=saved.source("max_length"),
+        **saved.settings(),
+        **ids_around_state(tokenizer, stock.bos_token_id if saved.force_bos else None),
+        **describe_vision(base, tokenizer, most_images=4, longest_side=448, upright_on_white=True),
         position_limit=Sourced(config.max_position_embeddings, "the base's config.json"),
-        temperature=saved.source(
-            "temperature_by_kind" if saved.temperature_by_kind else "temperature", by_kind
-        ),
-        ordinal_smoothing=saved.source("ordinal_smoothing"),
-        ids_before_state=Sourced(before, "the tokenizer, and force_bos"),
-        ids_after_state=Sourced(after, "the tokenizer"),
     )
     return Description(settings, tokenizer, config)
 
@@ -74,7 +53,7 @@ def describe(checkpoint: Checkpoint) -> Description[StrandsSettings]:
 def build(
     checkpoint: Checkpoint, description: Description[StrandsSettings], placement: Placement
 ) -> PointerNetwork:
-    saved, base = _open(checkpoint)
+    saved, base = open_config(checkpoint)
     width = description.config.hidden_size
     head = make_head(
         lambda: PointerHead(width, saved.pointer_dim, normed=True),
@@ -82,10 +61,13 @@ def build(
         f"the head of {checkpoint}",
     )
     if saved.use_lora:
-        model = adapted_model(checkpoint.inside("lora"), base, placement.dtype)
+        model = adapted_model(
+            checkpoint.inside("lora"), base, placement.dtype, placement.device_map
+        )
     else:
-        model = read_text_model(base, placement.dtype)
-    return PointerNetwork(make_torso(model, "causal", placement.plain), head)
+        model = read_text_model(base, placement.dtype, placement.device_map)
+    network = PointerNetwork(make_torso(model, "causal", placement.plain), head)
+    return with_tower(network, base, description.settings.vision, placement)
 
 
 def _head_tensors(checkpoint: Checkpoint) -> dict[str, Any]:

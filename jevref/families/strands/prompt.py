@@ -7,11 +7,12 @@ import numpy as np
 
 from jevref.errors import RequestError
 from jevref.families.strands.settings import StrandsSettings
+from jevref.images.placing import Images
 from jevref.plan import Plan, Row, Usage
 from jevref.questions import Question
 from jevref.request import Request
 from jevref.rules import CONTENT, CONTENT_OR_NULL, TEXT, Rules, check_length, cut_state
-from jevref.tokenizer import Encoded, Tokenizer
+from jevref.tokenizer import Encoded, Tokenizer, spelling
 from jevref.values import Json
 
 RULES = Rules(
@@ -45,8 +46,12 @@ class _Piece:
 
 
 def plan(request: Request, settings: StrandsSettings, tokenizer: Tokenizer) -> Plan:
-    opening, text = "<state>\n", render(request.state)
-    encoded = tokenizer.encode_with_offsets(f"{opening}{text}\n</state>\n")
+    images, text = Images(request, settings, tokenizer), render(request.state)
+    before = ["<state>\n", *images.joined("\n"), "\n" * bool(images and text)]
+    opening, encoded = (
+        spelling(*before),
+        tokenizer.encode_with_offsets(*before, f"{text}\n</state>\n"),
+    )
     whole = (*settings.ids_before_state, *encoded.ids, *settings.ids_after_state)
     # The user's own text lies between these two tokens.
     first, end = (
@@ -58,7 +63,7 @@ def plan(request: Request, settings: StrandsSettings, tokenizer: Tokenizer) -> P
         pieces = [_piece(one, tokenizer) for one in request.questions[start : start + _GROUP]]
         reserve = min(max(len(one.encoded.ids) for one in pieces), 3 * settings.max_length // 4)
         state = whole[: settings.max_length - reserve]
-        what = "The longest question, with room for the state,"
+        what = f"The longest question, with {'the images and ' * bool(images)}room for the state,"
         check_length(reserve + min(first + 1, end), settings.max_length, what, "Raise max_length.")
         if len(state) < end and text:
             cuts.append(cut_state(end - first, len(state) - first))
@@ -70,7 +75,7 @@ def plan(request: Request, settings: StrandsSettings, tokenizer: Tokenizer) -> P
             kept = piece.encoded.ids[lost:]
             options = [len(state) + index - lost for index in _option_tokens(piece, lost, reserve)]
             reads = {"question": [len(state) + len(kept) - 1], "options": options}
-            rows.append(Row((state, kept), reads))
+            rows.append(Row((state, kept), reads, images=images.placed_in(state)))
             tokens += len(kept)
     return Plan(rows, cuts, Usage(tokens, output_tokens=len(rows)))
 

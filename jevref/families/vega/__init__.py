@@ -13,6 +13,7 @@ FAMILY = Family(
     prompt=plan,
     answer=answer,
     network=f"{__name__}.network",
+    web=f"{__name__}.web",
     request_options=("views",),
     probability_extras=("gate",),
 )

@@ -146,7 +146,7 @@ class Engine(nn.Module):
         adapters: Sequence[GatedAdapter] = (),
         gate_modes: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """logits [rows, options]; kinetic, nearest and steps [rows]; gates [rows, adapters]."""
+        """logits [rows, options]; kinetic, nearest, steps, slope [rows]; gates [rows, adapters]."""
         mixed = (features.pooled * self.mix.softmax(-1).T[..., None]).sum(1)
         state, question, last = mixed.unbind(1)
         options = (features.options * self.opt_mix.softmax(-1)[:, None]).sum(2)
@@ -174,7 +174,7 @@ class Engine(nn.Module):
             adapted("well", torch.cat([options, probes], dim=-1)), probe, kind, features
         )
 
-        position, momentum, steps = self._settle(
+        position, momentum, steps, slope = self._settle(
             adapted("to_z0", context), adapted("to_p0", context), wells.pull
         )
         distance = wells.distance(position)
@@ -183,6 +183,7 @@ class Engine(nn.Module):
             "kinetic": momentum.square().sum(-1) / 2,
             "nearest": distance.masked_fill(~wells.present, torch.inf).amin(-1),
             "steps": steps,
+            "slope": slope,
         }
         return outputs if gates is None else {**outputs, "gates": gates}
 
@@ -207,7 +208,7 @@ class Engine(nn.Module):
 
     def _settle(
         self, position: Tensor, momentum: Tensor, pull: Callable[[Tensor], Tensor]
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Integrate. A row that has settled is frozen while the others go on."""
         sizes = self.sizes
 
@@ -235,7 +236,7 @@ class Engine(nn.Module):
             gradient, slope = field(position)
             slow = momentum.square().sum(-1, keepdim=True) / 2 < sizes.settle_eps
             moving = moving & ~(slow & (slope < 10 * sizes.settle_eps))
-        return position, momentum, steps[:, 0]
+        return position, momentum, steps[:, 0], slope[:, 0]
 
 
 def _gates(adapters: Sequence[GatedAdapter], asked: Tensor, modes: Tensor | None) -> Tensor:

@@ -1,6 +1,6 @@
 """From the reader's raw layer outputs to what the engine takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -33,22 +33,27 @@ class Pooler(nn.Module):
 
     def forward(self, taps: Mapping[int, Tensor], inputs: Tensors) -> Features:
         """`taps` has [reads, reader width] by layer."""
-        pooled = [
-            port((span_means(taps[layer], inputs, "features") - mean) / deviation)
-            for layer, port, mean, deviation in zip(
-                self.feature_layers, self.lin, self.feat_mu, self.feat_sd, strict=True
-            )
-        ]
-        options = torch.stack(
-            [span_means(taps[layer], inputs, "options") for layer in self.option_layers], dim=2
-        )
-        chunks = span_means(taps[self.feature_layers[-1]], inputs, "chunks")
-        return Features(
-            pooled=torch.stack(pooled, dim=1),
-            options=self.lin[-1]((options - self.opt_mu) / self.opt_sd),
+
+        def means(name: str, layers: Sequence[int], axis: int) -> Tensor:
+            return torch.stack([span_means(taps[layer], inputs, name) for layer in layers], axis)
+
+        raw = Features(
+            pooled=means("features", self.feature_layers, 1),
+            options=means("options", self.option_layers, 2),
             options_mask=inputs["options_mask"],
-            chunks=self.lin[-1]((chunks - self.feat_mu[-1, 0]) / self.feat_sd[-1, 0]),
+            chunks=span_means(taps[self.feature_layers[-1]], inputs, "chunks"),
             chunks_mask=inputs["chunks_mask"],
             chunk_slots=inputs["chunk_slots"],
             type=inputs["type"][:, 0],
+        )
+        return self.standardised(raw)
+
+    def standardised(self, raw: Features) -> Features:
+        by_layer = zip(
+            self.lin, ((raw.pooled - self.feat_mu) / self.feat_sd).unbind(1), strict=True
+        )
+        return raw._replace(
+            pooled=torch.stack([port(pooled) for port, pooled in by_layer], dim=1),
+            options=self.lin[-1]((raw.options - self.opt_mu) / self.opt_sd),
+            chunks=self.lin[-1]((raw.chunks - self.feat_mu[-1, 0]) / self.feat_sd[-1, 0]),
         )

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import NonNegativeInt, PositiveInt
 from torch import nn
 
 from jevref.checkpoint import Checkpoint
@@ -15,12 +14,13 @@ from jevref.errors import CheckpointError, reading, validated
 from jevref.families.vega.adapters import TARGETS, GatedAdapter
 from jevref.families.vega.engine import Engine, EngineSizes
 from jevref.families.vega.features import Pooler
-from jevref.families.vega.settings import CONFIG_FILE, Adapter, Calibration, VegaSettings
+from jevref.families.vega.settings import CONFIG_FILE, Adapter, VegaConfig, VegaSettings
 from jevref.heads import HeadOnTorso
 from jevref.manifest import sha256_of
 from jevref.network import Description, Placement, Tensors
-from jevref.settings import ConfigFile, Sourced
+from jevref.settings import Sourced
 from jevref.torsos import Torso, make_torso
+from jevref.towers import describe_vision, with_tower
 from jevref.weights.pretrained import read_tokenizer
 from jevref.weights.tensors import make_head, read_head, read_safetensors
 from jevref.weights.text_model import read_text_config, read_text_model
@@ -28,6 +28,7 @@ from jevref.weights.text_model import read_text_config, read_text_model
 logger = logging.getLogger("jevref")
 
 _ENGINE_FILE = "engine.safetensors"
+_MOST_PIXELS = 1_048_576
 _STATISTICS = {"feat_mu": "mu", "feat_sd": "sd", "opt_mu": "omu", "opt_sd": "osd"}
 # Configs name some readers without their owner.
 _OWNERS = {
@@ -54,42 +55,18 @@ class VegaNetwork(HeadOnTorso):
         return self.head(features, list(self.adapters), inputs["gate_modes"])
 
 
-class _VegaConfig(ConfigFile):
-    backbone: str | None = None
-    backbone_name: str | None = None
-    max_len: PositiveInt
-    opt_max_tokens: PositiveInt
-    query_first_max_state: NonNegativeInt = 0
-    memory_chunks: NonNegativeInt = 0
-    memory_min_tokens: NonNegativeInt = 2048
-    memory_chunk_tokens: PositiveInt = 128
-    n_steps: PositiveInt
-    calibration: Calibration | None = None
-    port: str | None = None
-    raw_stats: str = "stats.npz"
-
-
 def describe(checkpoint: Checkpoint) -> Description[VegaSettings]:
-    saved = _VegaConfig.read(checkpoint, CONFIG_FILE)
+    saved = VegaConfig.read(checkpoint, CONFIG_FILE)
     reader = _reader(checkpoint, saved)
     config = read_text_config(reader)
     tokenizer, stock = read_tokenizer(reader)
-    calibration = saved.calibration or Calibration()
+    bos_ids = [stock.bos_token_id] * (stock.bos_token_id is not None)
     settings = VegaSettings.gather(
         checkpoint,
-        max_length=saved.source("max_len"),
+        **saved.settings(),
+        **describe_vision(reader, tokenizer, 1, (None, _MOST_PIXELS), replaces_state=True),
         position_limit=Sourced(config.max_position_embeddings, "the reader's config.json"),
-        option_tokens=saved.source("opt_max_tokens"),
-        question_first_below=saved.source("query_first_max_state"),
-        memory_chunks=saved.source("memory_chunks"),
-        memory_min_tokens=saved.source("memory_min_tokens"),
-        memory_chunk_tokens=saved.source("memory_chunk_tokens"),
-        steps=saved.source("n_steps"),
-        bos_ids=Sourced(
-            [stock.bos_token_id] * (stock.bos_token_id is not None), "the reader's tokenizer"
-        ),
-        calibration=saved.source("calibration", calibration),
-        risk=saved.source("calibration", calibration.default_risk),
+        bos_ids=Sourced(bos_ids, "the reader's tokenizer"),
         installed=Sourced(list(_adapters(checkpoint).values()), "adapters/"),
     )
     return Description(settings, tokenizer, config)
@@ -98,7 +75,7 @@ def describe(checkpoint: Checkpoint) -> Description[VegaSettings]:
 def build(
     checkpoint: Checkpoint, description: Description[VegaSettings], placement: Placement
 ) -> VegaNetwork:
-    saved, config = _VegaConfig.read(checkpoint, CONFIG_FILE), description.config
+    saved, config = VegaConfig.read(checkpoint, CONFIG_FILE), description.config
     sizes = validated(EngineSizes, checkpoint.json(CONFIG_FILE), f"{checkpoint}/{CONFIG_FILE}")
     if (deepest := max([*sizes.feature_layers, *sizes.option_layers])) >= config.num_hidden_layers:
         raise CheckpointError(
@@ -124,11 +101,14 @@ def build(
         )
         for file, one in _adapters(checkpoint).items()
     ]
-    model = read_text_model(_reader(checkpoint, saved), placement.dtype)
-    return VegaNetwork(make_torso(model, "causal", placement.plain), pooler, engine, adapters)
+    model = read_text_model(
+        reader := _reader(checkpoint, saved), placement.dtype, placement.device_map
+    )
+    network = VegaNetwork(make_torso(model, "causal", placement.plain), pooler, engine, adapters)
+    return with_tower(network, reader, description.settings.vision, placement)
 
 
-def _reader(checkpoint: Checkpoint, saved: _VegaConfig) -> Checkpoint:
+def _reader(checkpoint: Checkpoint, saved: VegaConfig) -> Checkpoint:
     if "backbone" in checkpoint.names():
         return checkpoint.base_model("backbone", None)
     name = saved.backbone or ""

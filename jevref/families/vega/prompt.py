@@ -5,10 +5,11 @@ bos, the question (before a short state), heading, state, the question, options,
 
 import json
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 from jevref.errors import RequestError
 from jevref.families.vega.settings import TYPE_NAMES, VegaSettings
+from jevref.images.placing import Images
 from jevref.plan import Plan, Row, Tokens
 from jevref.questions import QUESTION_TYPES, Question
 from jevref.request import Request
@@ -18,6 +19,7 @@ from jevref.values import as_text
 
 RULES = Rules(listed_keys=True, unknown_sides=True)
 _PREVIEW_TOKENS, _QUESTION_TOKENS, _SPARE_TOKENS = 128, 256, 16
+_IMAGE_COUNTS_AS = 3  # tokens, in deciding whether the question comes first as well
 _DEFAULT_SIDES = {"no": "the statement does not hold", "yes": "the statement holds"}
 
 
@@ -47,13 +49,27 @@ def plan(request: Request, settings: VegaSettings, tokenizer: Tokenizer) -> Plan
         raise RequestError(f"views is {views!r}, and jevref implements only 1. Leave it out.")
     bos, heading = tuple(settings.bos_ids), tokenizer.encode("Observation:\n")
     state, end = tokenizer.encode(as_text(request.state)), tokenizer.encode("\nOutcome:")
+    if images := Images(request, settings, tokenizer):
+        if request.state not in (None, "", [], {}):
+            raise RequestError(
+                "state has text beside an image, and this model reads one or the other. "
+                "Leave it empty."
+            )
+        state = tokenizer.encode(*images.joined())
     frame = len(bos) + len(heading) + len(end)
     rows, cuts = [], []
     for question in request.questions:
-        preview, asking, options = _pieces(question, len(state), frame, settings, tokenizer)
+        preview, asking, options = _pieces(
+            question, _IMAGE_COUNTS_AS if images else len(state), frame, settings, tokenizer
+        )
         fixed = frame + len(preview) + len(asking) + sum(map(len, options))
         what = f"{question.path}, with room for the state,"
-        check_length(fixed + 1, settings.max_length, what, "Give fewer or shorter options.")
+        check_length(
+            fixed + (len(state) if images else 1),
+            settings.max_length,
+            what,
+            "Give fewer or shorter options.",
+        )
         kept = state[: settings.max_length - fixed]
         if len(kept) < len(state):
             cuts.append(cut_state(len(state), len(kept), question=question))
@@ -65,7 +81,7 @@ def plan(request: Request, settings: VegaSettings, tokenizer: Tokenizer) -> Plan
                 f"The options of {question.path} were cut to {max(map(len, options))} tokens each."
             )
 
-        segments = (
+        pieces = (
             bos,
             preview.ids + heading,
             kept,
@@ -73,23 +89,31 @@ def plan(request: Request, settings: VegaSettings, tokenizer: Tokenizer) -> Plan
             *(one.ids for one in options),
             end,
         )
-        rows.append(_row(segments, question, settings))
+        rows.append(_row(pieces, bool(preview), images, question, settings))
     return Plan(rows, cuts)
 
 
-def _row(segments: tuple[Tokens, ...], question: Question, settings: VegaSettings) -> Row:
-    ends = list(accumulate(map(len, segments), initial=0))
+def _row(
+    pieces: tuple[Tokens, ...],
+    previewed: bool,
+    images: Images,
+    question: Question,
+    settings: VegaSettings,
+) -> Row:
+    ids, ends = tuple(chain(*pieces)), list(accumulate(map(len, pieces), initial=0))
     _, opening, state, asking, *options, end = (range(*pair) for pair in pairwise(ends))
     state = state or opening  # something must stand for an empty state
-    chunks, slots = _chunks(state, settings)
+    chunks, slots = ([], []) if images else _chunks(state, settings)
     return Row(
-        segments,
+        # A state that follows its question is of no use to another.
+        (ids,) if previewed else (ids[: state.stop], ids[state.stop :]),
         spans={"features": [state, asking, end[-1:]], "options": options, "chunks": chunks},
         values={
             "type": [QUESTION_TYPES.index(question.type)],
             "chunk_slots": slots,
             "gate_modes": settings.gate_modes,
         },
+        images=images.placed_in(ids),
     )
 
 

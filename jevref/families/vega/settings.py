@@ -14,7 +14,7 @@ from pydantic import (
 
 from jevref.errors import CheckpointError
 from jevref.questions import QUESTION_TYPES, QuestionType
-from jevref.settings import Settings
+from jevref.settings import ConfigFile, Settings
 
 CONFIG_FILE = "vega_config.json"
 TYPE_NAMES: dict[QuestionType, str] = {"choice": "choice", "score": "score", "noul": "boolean"}
@@ -98,3 +98,32 @@ class VegaSettings(Settings):
                 f"{', '.join(table) or 'none'}. Choose one of those."
             )
         return settings
+
+
+class VegaConfig(ConfigFile):
+    backbone: str | None = None
+    backbone_name: str | None = None
+    max_len: PositiveInt
+    opt_max_tokens: PositiveInt
+    query_first_max_state: NonNegativeInt = 0
+    memory_chunks: NonNegativeInt = 0
+    memory_min_tokens: NonNegativeInt = 2048
+    memory_chunk_tokens: PositiveInt = 128
+    n_steps: PositiveInt
+    calibration: Calibration | None = None
+    port: str | None = None
+    raw_stats: str = "stats.npz"
+
+    def settings(self) -> dict[str, Any]:
+        calibration = self.calibration or Calibration()
+        return {
+            "max_length": self.source("max_len"),
+            "option_tokens": self.source("opt_max_tokens"),
+            "question_first_below": self.source("query_first_max_state"),
+            "memory_chunks": self.source("memory_chunks"),
+            "memory_min_tokens": self.source("memory_min_tokens"),
+            "memory_chunk_tokens": self.source("memory_chunk_tokens"),
+            "steps": self.source("n_steps"),
+            "calibration": self.source("calibration", calibration),
+            "risk": self.source("calibration", calibration.default_risk),
+        }

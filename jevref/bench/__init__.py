@@ -1,0 +1,1 @@
+"""Measuring a model: latency, throughput, load time and peak memory."""

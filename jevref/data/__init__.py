@@ -1,0 +1,1 @@
+"""Data sets: reading their rows, scoring them, and writing the answers."""

@@ -1,0 +1,3 @@
+from jevref.families.laya.signature import signatures
+
+__all__ = ["signatures"]
