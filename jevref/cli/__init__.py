@@ -14,6 +14,7 @@ from jevref.cli.bench import bench
 from jevref.cli.decide import decide
 from jevref.cli.inspect import info, models
 from jevref.cli.options import COULD_NOT_RUN
+from jevref.cli.research import calibrate, evaluate, finetune
 from jevref.cli.serve import serve
 from jevref.errors import JevrefError
 
@@ -40,7 +41,7 @@ def main() -> None:
 def _app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
-    for command in (decide, serve, bench, info, models):
+    for command in (decide, serve, evaluate, calibrate, finetune, bench, info, models):
         app.command()(command)
     for point in sorted(entry_points(group="jevref.commands"), key=lambda point: point.name):
         app.command(point.name)(point.load())

@@ -1,0 +1,1 @@
+"""Work on labelled rows: evaluating, calibrating and fine-tuning."""
