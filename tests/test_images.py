@@ -51,13 +51,15 @@ def test_packed_requests_answer_as_each_does_on_the_plain_path(decider, name):
 @pytest.mark.parametrize(
     ("name", "base"), [("decision3", ""), ("strands-vl", "base"), ("clef-flash", "")]
 )
-def test_the_torso_reads_images_as_transformers_whole_model_does(checkpoint, name, base):
-    causal = {"attention_mode": "causal"} if name == "decision3" else {}  # as transformers' is
-    model, seen = jevref.load(checkpoint(name), plain=True, **causal), []
+def test_the_torso_reads_images_as_transformers_whole_model_does(copy_of, name, base):
+    folder = copy_of(name)
+    if name == "decision3":  # transformers' own model is causal
+        tiny.edit_json(folder / "decision_config.json", attention_mode="causal")
+    model, seen = jevref.load(folder, plain=True), []
     torso = model.module.torso.model
     torso.register_forward_hook(lambda *call: seen.append(call[2].last_hidden_state))
     [prompt] = model.decide("A parcel.", tiny.NOUL, images=[WIDE, TALL]).prompts
-    stock = transformers.AutoModel.from_pretrained(checkpoint(name) / base, dtype=torch.float32)
+    stock = transformers.AutoModel.from_pretrained(folder / base, dtype=torch.float32)
     stock.language_model.load_state_dict(torso.state_dict())  # with any LoRA merged
     processor = transformers.Qwen2VLImageProcessorPil.from_dict(
         model.info.settings.vision.processor

@@ -5,11 +5,13 @@ import io
 import json
 import os
 import random
-import subprocess
 import sys
+import time
 import tracemalloc
+from contextlib import suppress
 from itertools import islice
 
+import psutil
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -242,17 +244,25 @@ def test_memory_does_not_grow_with_the_rows(exported, tmp_path, suffix):
     assert peak(3000) < 1.2 * peak(300)
 
 
-def test_ray_gives_the_same_rows(run, exported, tmp_path):
+def listening_addresses(process):
+    with suppress(psutil.NoSuchProcess):
+        for one in [process, *process.children(recursive=True)]:
+            yield from (c.laddr.ip for c in one.net_connections() if c.status == psutil.CONN_LISTEN)
+
+
+def test_ray_gives_the_same_rows_and_listens_on_loopback_alone(run, exported, tmp_path):
     requests = [*tiny.random_requests(600, seed=4, words=4), {"state": "no questions"}]
     arguments = ["decide", exported("kev"), "--input", tiny.write_lines(tmp_path / "a", requests)]
-    done = subprocess.run(
-        [sys.executable, "-m", "jevref", *arguments, "--ray-workers", "2"],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"RAY_ADDRESS": "local"},
-    )
-    assert done.returncode == 1, done.stderr
-    for line, wanted in zip(done.stdout.splitlines(), run(*arguments).records, strict=True):
+    flags, addresses = ["--ray-workers", "2", "--output", tmp_path / "b"], set()
+    env = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    with psutil.Popen([sys.executable, "-m", "jevref", *arguments, *flags], env=env) as process:
+        while process.poll() is None:
+            addresses.update(ip.removeprefix("::ffff:") for ip in listening_addresses(process))
+            time.sleep(0.3)
+    assert (process.returncode, addresses) == (1, {"127.0.0.1"})
+    for line, wanted in zip(
+        (tmp_path / "b").read_text().splitlines(), run(*arguments).records, strict=True
+    ):
         got = json.loads(line)
         for name, answer in wanted.pop("answers", {}).items():
             assert got["answers"][name]["probabilities"] == pytest.approx(

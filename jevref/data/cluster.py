@@ -47,7 +47,7 @@ class _Worker:
 def score_on_ray(
     model: Model, options: Mapping[str, Any], rows: Iterator[DataRow], workers: int
 ) -> Iterator[Scored]:
-    """On the Ray instance that is running or that RAY_ADDRESS names, else on a new local one."""
+    """On the Ray instance that this process has or that RAY_ADDRESS names, else on a new one."""
     checkpoint, ours = Checkpoint.open(model, options.get("revision")), not ray.is_initialized()
     # Every worker must load the same commit, and has another current folder.
     found = checkpoint.name if checkpoint.revision else str(checkpoint.root)
@@ -59,7 +59,12 @@ def score_on_ray(
         if ours:
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             with redirect_stdout(sys.stderr):
-                ray.init(include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+                ray.init(
+                    os.environ.get("RAY_ADDRESS", "local"),
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                )
         for line in _lines(found, options, rows, workers):
             if failure := line.get("failure"):
                 raise JevrefError(f"On a Ray worker: {failure}")

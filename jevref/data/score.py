@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice, tee
@@ -74,6 +75,10 @@ def score(
             return iter(())
         if ray_workers is None:
             return score_rows(load(model, **options), chain(first, rows))
+        if os.environ.get("RAY_ADDRESS", "local") == "local":
+            # Ray runs whatever it is sent, so an instance of our own listens on loopback alone.
+            # Despite its name this holds on Linux too. Ray reads it as it is imported.
+            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         from jevref.data.cluster import score_on_ray
 
         return score_on_ray(model, options, chain(first, rows), ray_workers)
