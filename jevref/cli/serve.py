@@ -11,6 +11,7 @@ import typer
 from jevref.cli import options
 from jevref.errors import JevrefError
 from jevref.extras import require_extra
+from jevref.server.limits import Limits
 
 if TYPE_CHECKING:
     from jevref.decider import Decider
@@ -36,12 +37,17 @@ def serve(
     no_auth: Annotated[
         bool, _access("--no-auth", help="Answer anybody who can reach the port.")
     ] = False,
-    max_body_bytes: Annotated[int, _limit("In a body, before and after decompressing.")] = 16
-    * 2**20,
-    max_questions: Annotated[int, _limit("In a request.")] = 256,
-    max_tokens: Annotated[int, _limit("That one request makes the model read.")] = 262_144,
-    max_in_flight: Annotated[int, _limit("Requests that are waiting or running.")] = 64,
-    deadline: Annotated[float, _limit("Seconds for a request.")] = 120,
+    max_body_bytes: Annotated[
+        int, _limit("In a body, before and after decompressing.")
+    ] = Limits.max_body_bytes,
+    max_questions: Annotated[int, _limit("In a request.")] = Limits.max_questions,
+    max_tokens: Annotated[
+        int, _limit("That one request makes the model read.")
+    ] = Limits.max_tokens,
+    max_in_flight: Annotated[
+        int, _limit("Requests that are waiting or running.")
+    ] = Limits.max_in_flight,
+    deadline: Annotated[float, _limit("Seconds for a request.")] = Limits.deadline,
     family: options.Family = None,
     revision: options.Revision = None,
     subfolder: options.Subfolder = None,
@@ -64,7 +70,6 @@ def serve(
 
     from jevref.loading import load
     from jevref.server.app import make_app
-    from jevref.server.limits import Limits
     from jevref.variants import variants_of
 
     limits = Limits(max_body_bytes, max_questions, max_tokens, max_in_flight, deadline)

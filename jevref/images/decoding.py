@@ -45,6 +45,13 @@ def decode(source: Source, upright_on_white: bool) -> Image.Image:
         ) from None
 
 
+def shrunk(image: Image.Image, longest_side: int | None) -> Image.Image:
+    if not longest_side or (scale := longest_side / max(image.size)) >= 1:
+        return image
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    return image.resize((width, height), Image.Resampling.BICUBIC)
+
+
 def _bytes_of(source: Source) -> bytes:
     content, field = source.content, source.field
     if isinstance(content, os.PathLike):

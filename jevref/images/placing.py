@@ -69,12 +69,9 @@ class Images:
 
 
 def prepare(source: Source, vision: Vision) -> Image:
-    from jevref.images.decoding import decode
+    from jevref.images.decoding import decode, shrunk
 
-    picture = decode(source, vision.upright_on_white)
-    if vision.longest_side and (scale := vision.longest_side / max(picture.size)) < 1:
-        width, height = (max(1, round(side * scale)) for side in picture.size)
-        picture = picture.resize((width, height), import_module("PIL.Image").Resampling.BICUBIC)
+    picture = shrunk(decode(source, vision.upright_on_white), vision.longest_side)
     processor = _processor(vision.kind, json.dumps(vision.processor))
     try:
         made = processor(images=[picture], return_tensors="np")

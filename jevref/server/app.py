@@ -22,7 +22,8 @@ from jevref.server import schema
 from jevref.server.batcher import Batcher, Ticket
 from jevref.server.bodies import read_body
 from jevref.server.guard import Guard
-from jevref.server.limits import Limits, Refusal, json_response
+from jevref.server.limits import Limits
+from jevref.server.refusals import Refusal, json_response
 
 _ALIAS = "jev-latest"
 _CLIENT_LEFT = 499  # for the log: nobody is there to read it

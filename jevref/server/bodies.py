@@ -14,7 +14,7 @@ from starlette.requests import Request
 from jevref.errors import RequestError
 from jevref.files import parse_json
 from jevref.images.sources import MAX_IMAGES
-from jevref.server.limits import Refusal
+from jevref.server.refusals import Refusal
 from jevref.values import kind_of
 
 if sys.version_info >= (3, 14):

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jevref.server.limits import Refusal
+from jevref.server.refusals import Refusal
 
 logger = logging.getLogger("jevref")
 
